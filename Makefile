@@ -1,0 +1,41 @@
+# `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
+
+check:    ; @$(call run,BACKEND COMPARE $(ACCURACY))
+test:     ; @$(program) $@
+test-gpu: ; @$(call run,BACKEND COMPARE $(ACCURACY))
+apply:    ; @$(call run,FORCE)
+build:    ; @$(call run,BACKEND)
+serve:    ; @$(call run,BACKEND MODEL ARGS)
+eval:     ; @$(call run,BACKEND $(ACCURACY))
+status:   ; @$(call run)
+export:   ; @$(call run,FORCE)
+import:   ; @$(call run,FROM RANGE DROP)
+prove:    ; @$(call run,PATCH BACKEND)
+rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND)
+pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
+wheel:    ; @$(call run,BACKEND)
+lock:     ; @$(call run)
+bench:    ; @$(call run,ONLY)
+clean:    ; @$(call run,FORCE)
+help:     ; @$(program) $@
+
+.DEFAULT_GOAL := help
+.PHONY: check test test-gpu apply build serve eval status export import prove rebase pr wheel lock bench clean help
+.NOTPARALLEL:
+
+ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN
+program := exec $(dir $(lastword $(MAKEFILE_LIST)))scripts/vllm-series
+
+# A value counts only on make's command line: a FORCE or NAME left in the environment must not.
+# PIN and BACKEND are the exception, being handy to export.
+given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
+
+# Values reach the command as text, through the environment: neither make nor the shell reads them.
+NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE ARGS FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
+	ABORT UPSTREAM SIGNOFF ONLY $(ACCURACY)
+$(foreach name,$(NAMES),$(if $(call given,$(name)),$(eval export SERIES_$(name) := $$(value $(name)))))
+unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
+MAKEOVERRIDES :=
+
+option = $(if $(SERIES_$1),--$(shell echo $1 | tr A-Z a-z)="$$SERIES_$1")
+run = $(program) $@ $(foreach name,PIN PATCHES VERBOSE $1,$(call option,$(name)))

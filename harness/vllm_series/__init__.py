@@ -1,0 +1,1 @@
+"""Apply, build and prove a patch series for vLLM."""

@@ -1,0 +1,1 @@
+"""The lm_eval gate."""

@@ -1,0 +1,1 @@
+"""Environments and kernels that make a source tree runnable."""

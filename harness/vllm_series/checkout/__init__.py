@@ -1,0 +1,1 @@
+"""The git checkout: release plus one commit a patch."""

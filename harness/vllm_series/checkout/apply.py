@@ -1,0 +1,148 @@
+"""Making and refreshing the checkout, never at the cost of the user's work."""
+
+from msgspec.structs import replace
+
+from .. import console, files, formats, series
+from ..errors import SeriesError
+from ..git import Git
+from ..project import Project
+from . import backup, base, mailbox
+from .state import BRANCH, FORMAT, Checkout, Synced, record_of
+
+
+def apply(project: Project, *, force: bool = False) -> Checkout:
+    """Make the checkout exactly the pin's series, or say what is in the way."""
+    with project.locked():
+        checkout = Checkout(project)
+        work = _sync(checkout)
+        if work and not force:
+            raise SeriesError(
+                f"{checkout.path} holds work of yours, so it was left as it is:{console.bullets(work)}",
+                "Keep it by committing it and running `make export`. "
+                "`make apply FORCE=1` saves it under a backup ref and starts afresh.",
+            )
+        if work:
+            target = _applied(checkout.git, project)
+            switch(checkout, target, target.tip, force=True)
+        return checkout
+
+
+def ensure(project: Project) -> Checkout:
+    """The checkout as it stands, made or refreshed first where that loses nothing."""
+    checkout = Checkout(project)
+    if not checkout.exists or checkout.synced.switching or checkout.series_changed():
+        with project.locked():
+            if _sync(checkout) and checkout.series_changed():
+                console.warn(
+                    f"{project.pin.folder} has changed, but the checkout holds work of yours "
+                    "and is used as it stands; see `make status`"
+                )
+    return checkout
+
+
+def unpatched(checkout: Checkout) -> Git:
+    """A second tree, at `base`. It is the harness's own and holds no work."""
+    path, commit = checkout.project.work / "base", checkout.synced.base
+    if not (path / ".git").exists() or Git(path).resolve("HEAD") != commit:
+        with checkout.project.locked(), files.staged(path) as stage:
+            base.repository(checkout.project.pin).clone(stage)("checkout", "-q", "--detach", commit)
+    return Git(path)
+
+
+def scratch_tree(checkout: Checkout, name: str) -> Git:
+    """A tree of the harness's own with the checkout's commits. It is kept, for its bytecode."""
+    path = checkout.project.work / "trees" / name
+    if not path.exists() or any((path / ".git").glob("*.lock")):
+        with files.staged(path) as stage:
+            checkout.git.clone(stage)
+    Git(path)("fetch", "-q", "--force", checkout.path, "HEAD", f"{base.TAG}:{base.TAG}")
+    return Git(path)
+
+
+def _sync(checkout: Checkout) -> list[str]:
+    """Bring the checkout up to date unless it holds work; return that work."""
+    project = checkout.project
+    series.finish_storing(project.pin.folder)
+    if not checkout.exists:
+        _create(project)
+        return []
+    if checkout.synced.switching:
+        console.say("Finishing a refresh that was cut short")
+        for stale in (checkout.path / ".git").rglob("*.lock"):
+            stale.unlink()
+        cut = checkout.synced
+        switch(checkout, replace(cut, switching=""), cut.switching, force=True)
+    work = checkout.work()
+    if not checkout.series_changed():
+        return work
+    target = _applied(checkout.git, project)
+    if not work:
+        switch(checkout, target, target.tip, force=False)
+    elif _holds_same_commits(checkout, target):  # As after an export that was cut short.
+        adopt(checkout, target)
+        return checkout.work()
+    return work
+
+
+def _create(project: Project) -> None:
+    series.load(project.pin.folder)  # Refuse bad numbering before any download.
+    source = base.repository(project.pin)
+    with files.staged(project.checkout) as stage:
+        repo = source.clone(stage)
+        target = _applied(repo, project)
+        repo("checkout", "-q", "-B", BRANCH, target.tip)
+        formats.save(record_of(stage), target)
+
+
+def _applied(repo: Git, project: Project) -> Synced:
+    """Store the pin's series in `repo` as commits, without moving any ref."""
+    patches = series.load(project.pin.folder)
+    source = base.repository(project.pin)
+    start = source("rev-parse", base.TAG)
+    if repo.resolve(start) is None:
+        repo("fetch", "-q", "--no-tags", source.path, base.TAG)
+    tip = [start, *mailbox.apply(repo, start, patches)][-1]
+    return Synced(FORMAT, project.pin.base_key, start, series.digest(patches), tip)
+
+
+def _holds_same_commits(checkout: Checkout, target: Synced) -> bool:
+    if checkout.operation() or not checkout.on_branch():
+        return False
+    ours, theirs = checkout.git.commits("HEAD"), checkout.git.commits(target.tip)
+    return [commit.content for commit in ours] == [commit.content for commit in theirs]
+
+
+def adopt(checkout: Checkout, target: Synced) -> None:
+    """Move the branch to the reproducible ids of the same commits; no file changes."""
+    checkout.git("update-ref", "-m", "vllm-series: export", f"refs/heads/{BRANCH}", target.tip)
+    checkout.record(target)
+
+
+def switch(checkout: Checkout, target: Synced, head: str, *, force: bool) -> None:
+    """Check out `head` and record `target`. Without `force`, there must be no edits."""
+    repo = checkout.git
+    # git overwrites an ignored file, unasked, when a patch adds one of the same name.
+    new = repo.changed("HEAD", head, "--diff-filter=A")
+    in_the_way = [name for name in new if (checkout.path / name).is_file()]
+    if force or in_the_way:
+        if not force:
+            raise SeriesError(
+                f"the series adds {console.some(in_the_way)}, which {checkout.path} has already",
+                "Move your copy out of the way.",
+            )
+        ref = backup.save(checkout, *in_the_way)
+        console.say(f"Saved the checkout's work as {ref}; `git show {ref}:FILE` reads a file")
+    checkout.record(replace(target, switching=head))
+    if force:
+        _discard(checkout)
+    repo("checkout", "-q", "--force", "-B", BRANCH, head)
+    repo("update-ref", base.TAG, target.base)
+    checkout.record(target)
+
+
+def _discard(checkout: Checkout) -> None:
+    repo = checkout.git
+    repo("clean", "-q", "-d", "--force")  # First, while the backup's ignore rules still hold.
+    if operation := checkout.operation():
+        repo(operation, *(("reset", "HEAD") if operation == "bisect" else ("--quit",)))
+    repo("read-tree", "--empty")  # Drops assume-unchanged and skip-worktree marks.

@@ -1,0 +1,56 @@
+"""Saving a checkout's work before FORCE=1 overwrites it."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from ..git import Git
+from ..project import Project
+from .state import BRANCH, Checkout
+
+REFS = "refs/backup"
+
+
+def stamp() -> str:
+    return time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+
+
+def new_folder(project: Project, name: str) -> Path:
+    backups = project.work / "backups"
+    backups.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{name}-{stamp()}-", dir=backups))
+
+
+def move_aside(project: Project, folder: Path) -> Path:
+    """Move a whole folder, with all that git would not keep, among the backups."""
+    return folder.rename(new_folder(project, folder.name))
+
+
+def snapshot(repo: Git, *also: str) -> str:
+    """The work tree as a tree object, with untracked files and the ignored paths in `also`."""
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+        scratch = repo.with_env(
+            GIT_INDEX_FILE=str(Path(folder, "index")), GIT_LITERAL_PATHSPECS="1"
+        )
+        scratch("read-tree", "HEAD")
+        # Ignored files that the user staged by force are work too.
+        added = repo.names("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")
+        scratch("add", "--all")
+        if forced := [name for name in (*added, *also) if (repo.path / name).exists()]:
+            scratch("add", "--force", "--", *forced)
+        return scratch("write-tree")
+
+
+def save(checkout: Checkout, *also: str) -> str:
+    """A ref whose tree is the work tree, and whose parents keep HEAD, the branch and the index."""
+    repo = checkout.git
+    parents = [repo.resolve("HEAD"), repo.resolve(f"refs/heads/{BRANCH}")]
+    index = repo.run("write-tree", check=False)  # Fails during a conflict.
+    if index.returncode == 0:
+        tree = index.stdout.decode().strip()
+        parents.append(repo("commit-tree", tree, "-p", "HEAD", "-m", "Backup of the index"))
+    options = [word for parent in dict.fromkeys(parents) if parent for word in ("-p", parent)]
+    commit = repo("commit-tree", snapshot(repo, *also), *options, "-m", "Backup of the work tree")
+    ref = f"{REFS}/{stamp()}-{commit[:7]}"
+    repo("update-ref", ref, commit)
+    return ref

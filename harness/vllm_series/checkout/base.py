@@ -1,0 +1,109 @@
+"""The unpatched source of a pin, as a cached repository with the one commit `base`."""
+
+import json
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from .. import cache, console, download, files
+from ..errors import SeriesError
+from ..git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, encode
+from ..pin import Pin, Repository
+from ..process import CommandError
+
+MAX_UNPACKED_BYTES = 2 * files.GIB
+TAG = "refs/tags/base"
+
+# Any fixed date will do: it makes the commit's id the same everywhere.
+_DATE = "1704067200 +0000"
+
+
+def repository(pin: Pin) -> Git:
+    def make(folder: Path) -> None:
+        repo = Git.init(folder, bare=True)
+        if pin.config.git:
+            tree = _fetch_tree(repo, pin, pin.config.git)
+        else:
+            assert pin.config.sdist
+            tree = import_sdist(repo, download.fetch(pin, pin.config.sdist))
+        message = f"vLLM {pin.config.version}\n"
+        commit = repo.commit_tree(
+            tree, None, message, name=PLACEHOLDER_NAME, email=PLACEHOLDER_EMAIL, date=_DATE
+        )
+        repo("update-ref", TAG, commit)
+
+    return Git(cache.entry("bases", pin.base_key, make))
+
+
+def _fetch_tree(repo: Git, pin: Pin, source: Repository) -> str:
+    local = pin.folder / source.repository
+    where = str(local.resolve()) if local.exists() else source.repository
+    with console.progress(f"Fetching {source.commit[:12]} from {where}"):
+        try:
+            repo("fetch", "-q", "--depth=1", "--no-tags", "--", where, source.commit)
+        except CommandError as error:
+            raise SeriesError(str(error), f"Check [git] in {pin.file}.") from None
+    (repo.path / "shallow").unlink(missing_ok=True)  # Only the tree is kept, not the history.
+    (repo.path / "FETCH_HEAD").unlink()
+    return repo("rev-parse", f"{source.commit}^{{tree}}")
+
+
+def import_sdist(repo: Git, sdist: Path) -> str:
+    """Store an sdist's files in `repo`, and return their tree. Nothing is unpacked to disk.
+
+    `*.egg-info` is left out: in a source tree it would hide the built version.
+    """
+    ref = "refs/import"
+    stream = [f"commit {ref}\ncommitter x <x> {_DATE}\ndata 0\n".encode()]
+    for path, mode, data in _members(sdist):
+        if not path.parts[0].endswith(".egg-info"):
+            quoted = encode(json.dumps(str(path), ensure_ascii=False))
+            stream.append(b"M %o inline %s\ndata %d\n%s\n" % (mode, quoted, len(data), data))
+    repo("-c", "pack.compression=1", "fast-import", "--quiet", "--depth=0", stdin=b"".join(stream))
+    tree = repo("rev-parse", f"{ref}^{{tree}}")
+    repo("update-ref", "-d", ref)
+    return tree
+
+
+def _members(sdist: Path) -> Iterator[tuple[PurePosixPath, int, bytes]]:
+    """Each file's path below the archive's one top folder, its git mode and its content."""
+    top, total = None, 0
+    try:
+        with tarfile.open(sdist) as archive:
+            for member in archive:
+                parts = PurePosixPath(member.name).parts
+                if member.isdir() and not parts:
+                    continue
+                top = top or parts[0]
+                if _escapes(member, parts, top):
+                    raise SeriesError(f"{sdist.name}: {member.name} escapes the archive's folder")
+                total += member.size
+                if total > MAX_UNPACKED_BYTES:
+                    limit = MAX_UNPACKED_BYTES // files.GIB
+                    raise SeriesError(f"{sdist.name} unpacks to more than the limit of {limit} GiB")
+                path = PurePosixPath(*parts[1:])
+                if member.issym():
+                    yield path, 0o120000, encode(member.linkname)
+                elif not member.isdir():
+                    content = archive.extractfile(member)
+                    if content is None:
+                        raise SeriesError(f"{sdist.name}: {member.name} is not a file or a link")
+                    yield path, 0o100755 if member.mode & 0o100 else 0o100644, content.read()
+    except (tarfile.TarError, zlib.error, EOFError, KeyError) as error:
+        raise SeriesError(f"{sdist} is not a whole tar archive: {error}") from None
+
+
+def _escapes(member: tarfile.TarInfo, parts: tuple[str, ...], top: str) -> bool:
+    if parts[0] != top or top == "/" or any(part.lower() in ("..", ".git") for part in parts):
+        return True
+    if len(parts) == 1:
+        return not member.isdir()
+    if not (member.issym() or member.islnk()):
+        return False
+    target = PurePosixPath(member.linkname)
+    if member.islnk():
+        return target.parts[:1] != (top,) or ".." in target.parts
+    # Only leading `..` parts: a later one could follow another link out of the folder.
+    ups = target.parts.count("..")
+    return target.is_absolute() or ups > len(parts) - 2 or ".." in target.parts[ups:]

@@ -1,0 +1,130 @@
+"""What a checkout holds, and how that differs from the patch files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from .. import console, formats, series
+from ..errors import SeriesError
+from ..git import Commit, Git
+from ..project import Project
+
+BRANCH = "patched"
+FORMAT = 1
+
+# What git keeps in .git while an operation is under way.
+OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+    "MERGE_HEAD": "merge",
+    "BISECT_LOG": "bisect",
+}
+
+
+class Synced(msgspec.Struct, frozen=True):
+    """The last moment at which the checkout and the patch files agreed."""
+
+    format: Literal[1]
+    base_key: str
+    base: str
+    series: str
+    tip: str
+    # The commit that the harness is checking out, so that the next run can finish the job.
+    switching: str = ""
+
+
+@dataclass(frozen=True)
+class Checkout:
+    project: Project
+
+    @property
+    def path(self) -> Path:
+        return self.project.checkout
+
+    @cached_property
+    def git(self) -> Git:
+        return Git(self.path)
+
+    @property
+    def exists(self) -> bool:
+        return self.path.exists() and any(self.path.iterdir())
+
+    @property
+    def synced(self) -> Synced:
+        record = record_of(self.path)
+        if not record.exists():
+            raise SeriesError(
+                f"{self.path} is not a checkout made by vllm-series",
+                "Move it out of the way, then run `make apply`.",
+            )
+        return formats.load(record, Synced, newest=FORMAT)
+
+    def record(self, synced: Synced) -> None:
+        formats.save(record_of(self.path), synced)
+
+    def commits(self) -> list[Commit]:
+        """One commit a patch, as the checkout stands."""
+        return self.git.commits(f"{self.synced.base}..HEAD")
+
+    def operation(self) -> str | None:
+        return operation_in(self.git)
+
+    def on_branch(self) -> bool:
+        return self.git("branch", "--show-current") == BRANCH
+
+    def series_changed(self) -> bool:
+        """Whether the pin's folder has changed since the checkout last agreed with it."""
+        pin, synced = self.project.pin, self.synced
+        current = (pin.base_key, series.digest(series.load(pin.folder)))
+        return (synced.base_key, synced.series) != current
+
+    def uncommitted(self) -> list[str]:
+        return uncommitted_in(self.git)
+
+    def work(self) -> list[str]:
+        """The user's work that a refresh would overwrite, a line for each kind."""
+        found = []
+        if operation := self.operation():
+            found.append(f"a {operation} under way")
+        elif not self.on_branch():
+            found.append(f"HEAD is not on the branch `{BRANCH}`")
+        tip = self.synced.tip
+        if (head := self.git.resolve(f"refs/heads/{BRANCH}")) not in (tip, None):
+            subjects = [f'"{commit.subject}"' for commit in self.git.commits(f"{tip}..{head}")]
+            found.append(
+                f"unexported commits: {console.some(subjects, 3)}"
+                if subjects
+                else "commits were dropped and that is unexported"
+            )
+        return found + self.uncommitted()
+
+    def differences(self) -> list[str]:
+        """Why the checkout is not exactly the pin's series; empty when it is."""
+        changed = ["the patch files have changed since"] if self.series_changed() else []
+        return self.work() + changed
+
+
+def operation_in(repo: Git) -> str | None:
+    git_dir = repo.path / ".git"
+    return next((name for mark, name in OPERATIONS.items() if (git_dir / mark).exists()), None)
+
+
+def uncommitted_in(repo: Git) -> list[str]:
+    entries = repo.names("status", "--porcelain", "--no-renames", "--untracked-files=all")
+    edited = [entry[3:] for entry in entries if not entry.startswith("??")]
+    # git status does not look at a file marked assume-unchanged or skip-worktree.
+    edited += [entry[2:] for entry in repo.names("ls-files", "-v") if entry[0] != "H"]
+    untracked = [entry[3:] for entry in entries if entry.startswith("??")]
+    kinds = (("edits to", edited), ("untracked files:", untracked))
+    return [f"{label} {console.some(names)}" for label, names in kinds if names]
+
+
+def record_of(checkout: Path) -> Path:
+    return checkout / ".git" / "vllm-series.json"

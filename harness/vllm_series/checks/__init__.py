@@ -1,0 +1,1 @@
+"""Unit tests, live tests, linters and the proof of each patch."""

@@ -1,0 +1,34 @@
+"""Upstream's linters, at the versions in the pin's lint environment."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from .. import process
+from ..build import environment
+from ..pin import Pin
+from ..results import Case
+
+
+def prepare(pin: Pin) -> Path | None:
+    return environment.ensure(pin, "lint") if pin.config.linters else None
+
+
+def run(pin: Pin, tree: Path, paths: Sequence[str]) -> list[Case]:
+    """One case for each linter that has something to say about `paths`, a patch's files."""
+    folder = prepare(pin)
+    cases = []
+    for name, linter in pin.config.linters.items():
+        chosen = [
+            path
+            for path in paths
+            if (tree / path).is_file()
+            and any(fnmatch(path, pattern) for pattern in linter.files)
+            and not any(fnmatch(path, pattern) for pattern in linter.exclude)
+        ]
+        if chosen and folder:
+            env = environment.activated(folder)
+            done = process.run([*linter.command, *chosen], cwd=tree, env=env, check=False)
+            output = (done.stdout + done.stderr).decode(errors="replace")
+            cases.append(Case(name, "failed" if done.returncode else "passed", detail=output))
+    return cases

@@ -1,0 +1,69 @@
+"""Unit tests in vLLM's own tree: the patches' own, and those of upstream's that a pin names."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from ..build.runtime import Runtime
+from ..errors import SeriesError
+from ..git import Git
+from ..pin import Pin
+from ..results import Case
+from . import pytest_run
+from .pytest_run import belongs_to
+
+
+def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            yield from _functions(node.body, f"{prefix}::{node.name}")
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            if node.name.startswith("test"):
+                yield f"{prefix}::{node.name}", ast.dump(node)
+
+
+def _tests_in(repo: Git, revision: str, path: str) -> dict[str, str]:
+    try:
+        return dict(_functions(ast.parse(repo.read(revision, path) or b"").body, path))
+    except SyntaxError as error:
+        raise SeriesError(f"{path}, line {error.lineno}: {error.msg}") from None
+
+
+def own_tests(repo: Git, old: str, new: str) -> list[str]:
+    """The test functions that `new` adds or changes. Layout and comments are no change."""
+    found = []
+    for path in repo.changed(old, new):
+        if path.startswith("tests/") and fnmatch(Path(path).name, "test_*.py"):
+            before = _tests_in(repo, old, path)
+            found += [n for n, code in _tests_in(repo, new, path).items() if before.get(n) != code]
+    return found
+
+
+def run(
+    pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path, *, gpu: bool = False
+) -> list[Case]:
+    """Run `tests`. Those that the pin says cannot run here come back as skipped."""
+    unit = pin.config.unit
+    barred = unit.unavailable | ({} if gpu else dict.fromkeys(unit.gpu, "needs a GPU"))
+    skipped = [
+        Case(max(name, test, key=len), "skipped", detail=f"not run: {reason}")
+        for name, reason in barred.items()
+        for test in tests
+        if belongs_to(name, test) or belongs_to(test, name)
+    ]
+    wanted = [
+        test
+        for test in dict.fromkeys(tests)
+        if not any(belongs_to(test, other) for other in (*barred, *tests) if other != test)
+        and test not in barred
+    ]
+    skipped = list({case.id: case for case in skipped}.values())
+    if not wanted:
+        return skipped
+    tree, env = Path(runtime.tree), runtime.test_environ()
+    args = [*(str(tree / test) for test in wanted), *(f"--deselect={case.id}" for case in skipped)]
+    # Upstream's CI runs from tests/, and some tests name their data from there.
+    return (
+        pytest_run.run(runtime.python, args, log, root=tree, cwd=tree / "tests", env=env) + skipped
+    )

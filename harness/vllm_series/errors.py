@@ -1,0 +1,17 @@
+"""The failures that a user is told about; anything else is a bug."""
+
+
+class SeriesError(Exception):
+    """A check failed or the input was refused. `hint` says what to do next."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(SeriesError):
+    """The command was called wrongly, or a prerequisite is missing."""
+
+    exit_status = 2

@@ -1,0 +1,1 @@
+"""New pins: from another pin, or from nothing."""

@@ -1,0 +1,29 @@
+"""report.html: one page with no scripts and no outside files."""
+
+import math
+from pathlib import Path
+
+import jinja2
+
+from .. import console
+from ..results import Report
+
+
+def render(report: Report) -> str:
+    env = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    env.filters["duration"] = console.duration
+    env.globals["ticks"] = _ticks
+    return env.get_template("report.html.j2").render(report=report)
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round values that span zero and both ends."""
+    low, high = min(low, -0.01), max(high, 0.01)
+    step = next(s for s in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if (high - low) / s <= 8)
+    return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

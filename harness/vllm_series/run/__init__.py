@@ -1,0 +1,1 @@
+"""Models, and servers of a built tree."""

@@ -1,0 +1,79 @@
+"""A running server as its users see it: the OpenAI API, and the log."""
+
+import ast
+import re
+import time
+
+import httpx
+import openai
+
+from setups import LETTERS
+from vllm_series import process
+from vllm_series.run.server import MODEL_NAME
+
+TIMEOUT_SECONDS = 120
+APIS = ["chat", "completion"]
+
+
+def tokens(count):
+    """A prompt of exactly this many tokens."""
+    return [1000 + index % 50 for index in range(count)]
+
+
+def usage(response):
+    return response.usage.completion_tokens, response.choices[0].finish_reason
+
+
+class Client:
+    def __init__(self, server, model, timeout=TIMEOUT_SECONDS):
+        self.server, self.model = server, model
+        self.options = {"base_url": f"{server.url}/v1", "api_key": "none", "max_retries": 0}
+        self.openai = openai.OpenAI(**self.options, timeout=timeout)
+
+    @property
+    def log(self):
+        return process.read_log(self.server.log)
+
+    def with_timeout(self, seconds):
+        return Client(self.server, self.model, seconds)
+
+    def post(self, path, **body):
+        body = {"model": MODEL_NAME, **body}
+        return httpx.post(self.server.url + path, json=body, timeout=TIMEOUT_SECONDS)
+
+    def ask(self, api, prompt="Tell me a long story.", *, stream=False, **fields):
+        """`fields` go into the body as they are. Only a limit ends the reply, unless they say so."""
+        request = {"model": MODEL_NAME, "extra_body": {"ignore_eos": True, **fields}}
+        if stream:
+            request |= {"stream": True, "stream_options": {"include_usage": True}}
+        if api == "chat":
+            messages = [{"role": "user", "content": prompt}]
+            return self.openai.chat.completions.create(messages=messages, **request)
+        return self.openai.completions.create(prompt=prompt, **request)
+
+    def streamed(self, api, *args, **fields):
+        """As `usage`, for a streamed reply."""
+        chunks = list(self.ask(api, *args, stream=True, **fields))
+        return chunks[-1].usage.completion_tokens, chunks[-2].choices[0].finish_reason
+
+    def stop_id(self):
+        """The id at which the model stops reciting the alphabet; None if it runs on."""
+        neutral = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0}
+        reply = self.ask(
+            "completion", LETTERS, max_tokens=6, ignore_eos=False, frequency_penalty=0, **neutral
+        )
+        return reply.choices[0].stop_reason
+
+    def logged_params(self, send):
+        """The sampling parameters that the server logs for the request that `send` makes."""
+        seen = len(self.log)
+        send()
+        deadline = time.monotonic() + 5
+        while not (logged := re.search(r"SamplingParams\((.*)", self.log[seen:])):
+            assert time.monotonic() < deadline, "the server logged no sampling parameters"
+            time.sleep(0.05)
+        numbers = re.findall(r"(\w+)=(-?[\d.]+)[,)]", logged[1])
+        return {name: ast.literal_eval(value) for name, value in reversed(numbers)}
+
+    def params(self, api, **fields):
+        return self.logged_params(lambda: self.ask(api, **{"max_tokens": 1, **fields}))

@@ -1,0 +1,155 @@
+"""Black-box tests of a real vLLM. `make check` runs them; see checks/live.py in the harness.
+
+Tests are grouped by the server that they name, and each worker runs one server at a time.
+"""
+
+import os
+import re
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from client import Client
+from setups import Setup
+from vllm_series import files, process
+from vllm_series.checks import live
+from vllm_series.run import models, server
+
+
+@cache
+def target():
+    if live.VARIABLE not in os.environ:
+        raise pytest.UsageError("the live tests are run by `make check`")
+    return msgspec.json.decode(os.environ[live.VARIABLE], type=live.Target)
+
+
+def setup_of(item):
+    marker = item.get_closest_marker("server")
+    return marker.args[0] if marker else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        traits = target().live.traits
+        return all(mark.args[0] in traits for mark in item.iter_markers("only")) and not any(
+            mark.args[0] in traits for mark in item.iter_markers("unless")
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    order = list(dict.fromkeys(map(setup_of, items)))
+    items[:] = sorted(filter(applies, items), key=lambda item: order.index(setup_of(item)))
+    for item in filter(setup_of, items):
+        item.add_marker(pytest.mark.xdist_group(setup_of(item).name))
+
+
+def prepare(setup):
+    """The working folder of a setup, with its files, and its model folder."""
+    folder = Path(target().logs, setup.name)
+    for name, data in setup.files.items():
+        files.write(folder / name, data)
+    if setup.model:
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder, models.fetch(setup.model)
+    return folder, models.variant(Path(target().model), folder / "model", setup.model_file)
+
+
+@contextmanager
+def serving(setup):
+    folder, model = prepare(setup)
+    runtime = target().runtime
+    args = ["--max-model-len", str(setup.context), *target().live.log_requests_args, *setup.args]
+    plugin = Path(__file__).with_name("plugin")
+    env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
+    with server.start(runtime, model, args, folder / "server.log", env) as running:
+        yield Client(running, model)
+
+
+class Slot:
+    """The one running server. A failure to start is remembered, not tried again for each test."""
+
+    def __init__(self):
+        self.stack, self.setup, self.result = ExitStack(), None, None
+
+    def get(self, setup):
+        if setup is not self.setup:
+            self.stack.close()
+            self.setup = setup
+            try:
+                self.result = setup and self.stack.enter_context(serving(setup))
+            except server.ServerError as error:
+                self.result = error
+        if isinstance(self.result, server.ServerError):
+            pytest.fail(str(self.result), pytrace=False)
+        return self.result
+
+
+@pytest.fixture(scope="session")
+def slot():
+    slot = Slot()
+    with slot.stack:
+        yield slot
+
+
+@pytest.fixture
+def vllm(request, slot):
+    """The server that the test's `server` mark names."""
+    client = slot.get(setup_of(request.node))
+    client.server.require_alive()
+    return client
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """When a test fails because its server died, show the server's last lines."""
+    try:
+        return (yield)
+    except Exception:
+        if "vllm" in item.funcargs:
+            item.funcargs["vllm"].server.require_alive()
+        raise
+
+
+def _name(request):
+    return re.sub(r"\W+", "-", request.node.name).strip("-")[:80]
+
+
+@pytest.fixture
+def refusal(request, slot):
+    """Start a server that must not start; returns its log."""
+    slot.get(None)
+
+    def start(**setup):
+        with pytest.raises(server.ServerError) as raised, serving(Setup(_name(request), **setup)):
+            pass
+        assert "safetensors checkpoint" not in raised.value.output, "the weights were loaded"
+        return raised.value.output
+
+    return start
+
+
+@pytest.fixture
+def python(request, slot):
+    """Run vLLM's Python in a setup's folder, where the model is `model`; returns that folder."""
+    slot.get(None)
+
+    def run(*args, **setup):
+        folder, _ = prepare(Setup(_name(request), **setup))
+        runtime = target().runtime
+        command = [runtime.python, *args]
+        process.run_logged(
+            command, folder / "python.log", cwd=folder, env=runtime.test_environ(), timeout=600
+        )
+        return folder
+
+    return run
+
+
+@pytest.fixture
+def engine_args():
+    """The flags that this backend needs in order to start."""
+    runtime = target().runtime
+    return [*runtime.serve_args, *runtime.test_serve_args, "--max-model-len", "512"]

@@ -1,0 +1,82 @@
+"""The servers that the live tests share: a model's file, and what the operator adds to it."""
+
+import json
+from dataclasses import dataclass, field
+
+CONTEXT = 512
+
+# As Qwen2.5-Instruct ships them.
+QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1}
+
+# The model continues LETTERS with the alphabet, and these are the ids of " H", " J" and " Z".
+LETTERS = "A B C D E F"
+H, J, Z = 407, 530, 1777
+END_OF_TURN = 2
+# Three stop ids, as Llama-3.1-Instruct has.
+STOPS = {"eos_token_id": [END_OF_TURN, H, Z]}
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """`files` are written into the server's working folder, where `args` can name them."""
+
+    name: str
+    model_file: dict | bytes = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    files: dict[str, bytes] = field(default_factory=dict)
+    model: str | None = None
+    context: int = CONTEXT
+
+
+def override(**values):
+    return ("--override-generation-config", json.dumps(values))
+
+
+def folder(**values):
+    """The arguments and files of `--generation-config DIR`."""
+    return {
+        "args": ("--generation-config", "operator"),
+        "files": {"operator/generation_config.json": json.dumps(values).encode()},
+    }
+
+
+AUTO = ("--generation-config", "auto")
+CAP = 8
+MODEL_CAP = 24
+
+PLAIN = Setup("plain", QWEN, AUTO)
+NO_FLAGS = Setup("no-flags", {**QWEN, **STOPS, "max_new_tokens": MODEL_CAP})
+VLLM_DEFAULTS = Setup("vllm-defaults", NO_FLAGS.model_file, ("--generation-config", "vllm"))
+CAPPED = Setup("capped", {**QWEN, **STOPS}, **folder(max_new_tokens=CAP, min_p=0.05))
+OVERRIDDEN = Setup(
+    "overridden",
+    NO_FLAGS.model_file,
+    (
+        *AUTO,
+        *override(
+            top_k=5,
+            top_p=None,
+            max_new_tokens=None,
+            eos_token_id=[J],
+            presence_penalty=0.5,
+            frequency_penalty=0.25,
+            temprature=0.1,
+            max_tokens=3,
+            do_sample=True,
+        ),
+    ),
+)
+FROM_YAML = Setup(
+    "from-yaml",
+    QWEN,
+    ("--config", "server.yaml"),
+    {
+        "server.yaml": b"\xef\xbb\xbfgeneration-config: vllm\r\n"
+        b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n"
+    },
+)
+WHOLE_FLOATS = Setup("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
+FROM_NOTEPAD = Setup(
+    "from-notepad", b'\xef\xbb\xbf{\r\n"top_k": 50,\r\n"_note": "caf\xc3\xa9"\r\n}\r\n', AUTO
+)
+MALFORMED = Setup("malformed", b'{\n"temperature": 0.7\n"top_k": 5\n}\n', AUTO)

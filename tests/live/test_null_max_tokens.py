@@ -1,0 +1,18 @@
+"""`max_tokens: null` in a completion means no limit of the client's."""
+
+import pytest
+
+from client import tokens, usage
+from setups import CAP, CAPPED, CONTEXT, PLAIN
+
+
+@pytest.mark.server(PLAIN)
+def test_it_runs_to_the_end_of_the_context(vllm):
+    prompt = tokens(CONTEXT - 20)
+    assert usage(vllm.ask("completion", prompt, max_tokens=None)) == (20, "length")
+    assert vllm.streamed("completion", prompt, max_tokens=None) == (20, "length")
+
+
+@pytest.mark.server(CAPPED)
+def test_the_cap_still_holds(vllm):
+    assert usage(vllm.ask("completion", tokens(CONTEXT - 20), max_tokens=None)) == (CAP, "length")

@@ -1,0 +1,37 @@
+"""Platform.get_max_output_tokens. The test plugin allows a prompt of about 200 tokens 200 in all."""
+
+import openai
+import pytest
+
+from client import tokens, usage
+from setups import CAP, CAPPED
+
+pytestmark = pytest.mark.server(CAPPED)
+
+
+@pytest.mark.parametrize("fields", [{}, {"max_tokens": 7}], ids=["default", "explicit"])
+def test_the_platform_bounds_a_completion(vllm, fields):
+    assert usage(vllm.ask("completion", tokens(195), **fields)) == (5, "length")
+
+
+def test_the_platform_bounds_chat(vllm):
+    reply = vllm.ask("chat", "word " * 165, max_tokens=7)
+    assert reply.usage.total_tokens == 200
+
+
+def test_streaming_and_beam_search(vllm):
+    assert vllm.streamed("completion", tokens(197)) == (3, "length")
+    reply = vllm.ask("completion", tokens(198), use_beam_search=True, temperature=0)
+    assert reply.usage.completion_tokens == 2
+
+
+def test_each_prompt_has_its_own_limit_and_the_cap_can_be_lower(vllm):
+    reply = vllm.ask("completion", [tokens(197), tokens(190)], max_tokens=40, logprobs=0)
+    assert [len(choice.logprobs.tokens) for choice in reply.choices] == [3, CAP]
+
+
+@pytest.mark.parametrize("length", [200, 205])
+def test_no_room_is_a_400_and_the_engine_stays_up(vllm, length):
+    with pytest.raises(openai.BadRequestError, match="platform"):
+        vllm.ask("completion", tokens(length))
+    assert usage(vllm.ask("completion", max_tokens=1)) == (1, "length")
