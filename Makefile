@@ -33,7 +33,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE ARGS FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY $(ACCURACY)
-$(foreach name,$(NAMES),$(if $(call given,$(name)),$(eval export SERIES_$(name) := $$(value $(name)))))
+$(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=
 

@@ -108,7 +108,7 @@ class Git:
     @classmethod
     def open(cls, path: Path) -> "Git":
         """A repository of the user's. A folder within one is refused: it may not be meant."""
-        repo = cls(path, {"GIT_CEILING_DIRECTORIES": str(path.parent)})
+        repo = cls(path)
         done = repo.run("rev-parse", "--verify", "HEAD", check=False)
         if done.returncode:
             cause = decode(done.stderr).partition("\n")[0]
@@ -125,7 +125,12 @@ class Git:
 
     @property
     def env(self) -> dict[str, str]:
-        return {**_environment(), **self.extra_env}
+        # The ceiling keeps git from falling back to a repository that encloses a damaged one.
+        return {
+            **_environment(),
+            "GIT_CEILING_DIRECTORIES": str(self.path.parent),
+            **self.extra_env,
+        }
 
     def run(
         self, *args: str | Path, stdin: bytes = b"", check: bool = True

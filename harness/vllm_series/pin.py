@@ -99,7 +99,7 @@ class Live(Strict, frozen=True):
     cases: list[str] = []
     gpu_variants: dict[str, dict[str, str]] = {}
     traits: list[str] = []
-    log_requests_args: list[str] = []
+    server_args: list[str] = []
 
 
 class Accuracy(Strict, frozen=True):

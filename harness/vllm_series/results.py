@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT: Final = 1
 
 Outcome = Literal["passed", "failed", "skipped"]
 Verdict = Literal["passed", "failed", "inconclusive"]

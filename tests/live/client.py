@@ -42,7 +42,7 @@ class Client:
         return httpx.post(self.server.url + path, json=body, timeout=TIMEOUT_SECONDS)
 
     def ask(self, api, prompt="Tell me a long story.", *, stream=False, **fields):
-        """`fields` go into the body as they are. Only a limit ends the reply, unless they say so."""
+        """`fields` go into the body as they are. By default only a limit ends the reply."""
         request = {"model": MODEL_NAME, "extra_body": {"ignore_eos": True, **fields}}
         if stream:
             request |= {"stream": True, "stream_options": {"include_usage": True}}

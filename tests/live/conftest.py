@@ -5,6 +5,7 @@ Tests are grouped by the server that they name, and each worker runs one server 
 
 import os
 import re
+import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -58,14 +59,31 @@ def prepare(setup):
 
 
 @contextmanager
+def tool_server(folder):
+    runtime, port, log = target().runtime, server.free_port(), folder / "tool-server.log"
+    command = [runtime.python, Path(__file__).with_name("tool_server.py"), str(port)]
+    with process.spawn(command, log, env=runtime.test_environ()) as child:
+        while f":{port}" not in process.read_log(log):
+            if child.poll() is not None:
+                raise server.ServerError("the tool server exited", log)
+            time.sleep(0.1)
+        yield f"{server.HOST}:{port}"
+
+
+@contextmanager
 def serving(setup):
     folder, model = prepare(setup)
     runtime = target().runtime
-    args = ["--max-model-len", str(setup.context), *target().live.log_requests_args, *setup.args]
+    args = ["--max-model-len", str(setup.context), *target().live.server_args, *setup.args]
     plugin = Path(__file__).with_name("plugin")
     env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
-    with server.start(runtime, model, args, folder / "server.log", env) as running:
-        yield Client(running, model)
+    with ExitStack() as stack:
+        if setup.tool_server:
+            args += ["--tool-server", stack.enter_context(tool_server(folder))]
+        log = folder / "server.log"
+        yield Client(
+            stack.enter_context(server.start(runtime, model, args, log, env | setup.env)), model
+        )
 
 
 class Slot:

@@ -12,6 +12,8 @@ QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1
 LETTERS = "A B C D E F"
 H, J, Z = 407, 530, 1777
 END_OF_TURN = 2
+# As a chat message it leaves about 40 tokens of the context, so an unlimited reply ends soon.
+LONG = "word " * 440
 # Three stop ids, as Llama-3.1-Instruct has.
 STOPS = {"eos_token_id": [END_OF_TURN, H, Z]}
 
@@ -26,6 +28,9 @@ class Setup:
     files: dict[str, bytes] = field(default_factory=dict)
     model: str | None = None
     context: int = CONTEXT
+    env: dict[str, str] = field(default_factory=dict)
+    # Whether to run tool_server.py beside it, on loopback.
+    tool_server: bool = False
 
 
 def override(**values):
@@ -80,3 +85,18 @@ FROM_NOTEPAD = Setup(
     "from-notepad", b'\xef\xbb\xbf{\r\n"top_k": 50,\r\n"_note": "caf\xc3\xa9"\r\n}\r\n', AUTO
 )
 MALFORMED = Setup("malformed", b'{\n"temperature": 0.7\n"top_k": 5\n}\n', AUTO)
+SPEECH_CAP = 4
+SPEECH = Setup(
+    "speech", args=override(max_new_tokens=SPEECH_CAP), model="openai/whisper-tiny", context=448
+)
+TOOL_CAP = 80
+TOOL_LOOP = Setup(
+    "tool-loop",
+    args=(
+        *override(max_new_tokens=TOOL_CAP),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+    ),
+    context=1024,
+    env={"VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT": "1"},
+    tool_server=True,
+)

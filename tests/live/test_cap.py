@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from client import APIS, tokens, usage
-from setups import CAP, CAPPED, CONTEXT, MODEL_CAP, QWEN
+from setups import CAP, CAPPED, CONTEXT, LONG, MODEL_CAP, QWEN
 
 capped = pytest.mark.server(CAPPED)
 
@@ -16,7 +16,7 @@ capped = pytest.mark.server(CAPPED)
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize(("asked", "served"), [(None, CAP), (3, 3), (CAP + 1, CAP)])
 def test_a_larger_request_is_lowered(vllm, api, asked, served):
-    fields = {"max_tokens": asked} if asked else {}
+    fields = {"max_tokens": asked} if asked else {"prompt": LONG}
     assert usage(vllm.ask(api, **fields)) == (served, "length")
 
 
@@ -45,13 +45,13 @@ def test_each_prompt_and_each_choice_is_capped(vllm):
 
 
 @capped
-@pytest.mark.unless("context-check-first")
 @pytest.mark.parametrize("api", APIS)
 def test_the_cap_applies_before_the_context_check(vllm, api):
-    assert usage(vllm.ask(api, max_tokens=32000)) == (CAP, "length")
+    assert usage(vllm.ask(api, LONG, max_tokens=32000)) == (CAP, "length")
 
 
 @capped
+@pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_even_when_lowered_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
         vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=40)
@@ -83,11 +83,11 @@ def test_a_folder_replaces_the_models_defaults(vllm, api):
 
 
 def test_run_batch(python, engine_args):
-    messages = [{"role": "user", "content": "Tell me a long story."}]
+    messages = [{"role": "user", "content": LONG}]
     body = {"model": "model", "messages": messages, "ignore_eos": True}
     batch = [
         {"custom_id": str(n), "method": "POST", "url": "/v1/chat/completions", "body": body | more}
-        for n, more in enumerate([{}, {"max_tokens": 40}, {"max_tokens": 3}])
+        for n, more in enumerate([{}, {"max_tokens": 20}, {"max_tokens": 3}])
     ]
     folder = python(
         *("-m", "vllm.entrypoints.openai.run_batch", "--model", "model", *engine_args),

@@ -3,7 +3,7 @@
 import pytest
 
 from client import APIS, usage
-from setups import MODEL_CAP, NO_FLAGS, QWEN, VLLM_DEFAULTS, H
+from setups import LONG, MODEL_CAP, NO_FLAGS, QWEN, VLLM_DEFAULTS, H
 
 no_flags = pytest.mark.server(NO_FLAGS)
 vllm_defaults = pytest.mark.server(VLLM_DEFAULTS)
@@ -27,7 +27,7 @@ def test_the_default_reaches_the_sampler(vllm):
 
 @no_flags
 def test_the_models_max_new_tokens_bounds_a_request_without_one(vllm):
-    assert usage(vllm.ask("chat", "word " * 440)) == (MODEL_CAP, "length")
+    assert usage(vllm.ask("chat", LONG)) == (MODEL_CAP, "length")
     assert usage(vllm.ask("completion")) == (16, "length")
 
 

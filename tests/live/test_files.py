@@ -5,7 +5,7 @@ import re
 import pytest
 
 from client import usage
-from setups import FROM_NOTEPAD, MALFORMED, WHOLE_FLOATS, folder
+from setups import FROM_NOTEPAD, LONG, MALFORMED, WHOLE_FLOATS, folder
 
 
 @pytest.mark.server(FROM_NOTEPAD)
@@ -30,7 +30,7 @@ def test_a_bad_value_in_the_model_file_is_a_warning_and_the_rest_applies(vllm):
 @pytest.mark.server(WHOLE_FLOATS)
 def test_max_new_tokens_written_as_a_float(vllm):
     quick = vllm.with_timeout(30)
-    assert usage(quick.ask("chat", "word " * 440, top_p=1, top_k=5)) == (8, "length")
+    assert usage(quick.ask("chat", LONG, top_p=1, top_k=5)) == (8, "length")
 
 
 def test_a_missing_folder_is_refused(refusal):

@@ -14,8 +14,9 @@ EXPECTED = dict(zip(KINDS, (CAP, 3, CAP, CAP, "cancelled", 400), strict=True))
 
 
 async def send(client, kind):
-    common = {"model": MODEL_NAME, "extra_body": {"ignore_eos": True}}
-    request = {**common, "prompt": "Once", "max_tokens": 3 if kind == "under the cap" else 100}
+    max_tokens = 3 if kind == "under the cap" else CAP + 2
+    common = {"model": MODEL_NAME, "max_tokens": max_tokens, "extra_body": {"ignore_eos": True}}
+    request = {**common, "prompt": "Once"}
     try:
         if kind == "chat":
             messages = [{"role": "user", "content": "Hi"}]

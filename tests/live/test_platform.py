@@ -1,4 +1,4 @@
-"""Platform.get_max_output_tokens. The test plugin allows a prompt of about 200 tokens 200 in all."""
+"""Platform.get_max_output_tokens. For prompts near 200 tokens, the plugin allows 200 in all."""
 
 import openai
 import pytest

@@ -23,6 +23,17 @@ def test_completions_default_to_16_tokens(vllm):
     assert usage(vllm.ask("completion")) == (16, "length")
 
 
+def test_a_prompt_longer_than_the_context_is_a_400(vllm):
+    with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
+        vllm.ask("completion", tokens(CONTEXT + 1), max_tokens=1)
+
+
+@pytest.mark.only("lowers-to-fit-context")
+def test_a_request_that_does_not_fit_the_context_is_lowered(vllm):
+    assert usage(vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)) == (4, "length")
+
+
+@pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_the_context_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
         vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)

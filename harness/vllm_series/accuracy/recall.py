@@ -3,6 +3,7 @@
 The answer repeats a token of the prompt, which is just what a repetition penalty discourages.
 """
 
+import itertools
 import random
 
 # Part of each threshold's settings: raise it whenever the documents change.
@@ -12,24 +13,13 @@ _SEED = 20241227
 _PEOPLE = "Anna Ben Clara David Emma Frank Grace Henry Julia Kevin Laura Mark Nina Oscar Paul Rose"
 _THINGS = "key book ring map coin letter watch hat ball cup pen doll bag coat lamp knife"
 _PLACES = "attic kitchen garden garage cellar bedroom barn office library basement closet shed"
-_STORY = (
-    "{0} left the {2} in the {4}. {1} left the {3} in the {5}. "
-    "Later, {who} needed the {what} and went back to the"
-)
+_STORY = "{0} keeps the {1} in the {2}. To fetch the {1}, {0} goes to the"
 
 
-def documents(count: int) -> list[dict[str, str]]:
-    """The first `count` stories; all differ, and a longer list starts with a shorter one."""
+def documents() -> list[dict[str, str]]:
+    """Every story, in a seeded order."""
     rng = random.Random(_SEED)
-
-    def two(words: str) -> list[str]:
-        # random() is the one method whose sequence Python promises to keep.
-        return sorted(words.split(), key=lambda _: rng.random())[:2]
-
-    stories: dict[str, str] = {}
-    while len(stories) < count:
-        people, things, places = two(_PEOPLE), two(_THINGS), two(_PLACES)
-        asked = int(rng.random() * 2)
-        text = _STORY.format(*people, *things, *places, who=people[asked], what=things[asked])
-        stories[text] = places[asked]
-    return [{"story": text, "answer": answer} for text, answer in stories.items()]
+    cast = itertools.product(_PEOPLE.split(), _THINGS.split(), _PLACES.split())
+    # random() is the one method whose sequence Python promises to keep.
+    shuffled = sorted(cast, key=lambda _: rng.random())
+    return [{"story": _STORY.format(*words), "answer": words[2]} for words in shuffled]

@@ -87,7 +87,7 @@ def load(name: str, data: Path | None, limit: int | None) -> Dataset:
     task = TASKS[name]
     limit = limit or task.default_samples
     if task.hub is None:
-        return Dataset(task, limit, {"test": recall.documents(limit or MAX_SAMPLES)})
+        return Dataset(task, limit, {"test": recall.documents()[:limit]})
     hint = (
         f"Give DATA=folder, where the folder holds "
         f"{' and '.join(f'{name}/{split}.jsonl' for split in task.splits)} from the data set "

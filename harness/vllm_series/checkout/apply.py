@@ -17,7 +17,7 @@ def apply(project: Project, *, force: bool = False) -> Checkout:
         work = _sync(checkout)
         if work and not force:
             raise SeriesError(
-                f"{checkout.path} holds work of yours, so it was left as it is:{console.bullets(work)}",
+                f"{checkout.path} holds work of yours and was left alone:{console.bullets(work)}",
                 "Keep it by committing it and running `make export`. "
                 "`make apply FORCE=1` saves it under a backup ref and starts afresh.",
             )
@@ -142,7 +142,7 @@ def switch(checkout: Checkout, target: Synced, head: str, *, force: bool) -> Non
 
 def _discard(checkout: Checkout) -> None:
     repo = checkout.git
-    repo("clean", "-q", "-d", "--force")  # First, while the backup's ignore rules still hold.
     if operation := checkout.operation():
         repo(operation, *(("reset", "HEAD") if operation == "bisect" else ("--quit",)))
-    repo("read-tree", "--empty")  # Drops assume-unchanged and skip-worktree marks.
+    repo("read-tree", "HEAD")  # Drops conflicts, and assume-unchanged and skip-worktree marks.
+    repo("clean", "-q", "-d", "--force")  # Now, while the backup's ignore rules still hold.

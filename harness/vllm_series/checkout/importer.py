@@ -64,7 +64,7 @@ def _add(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -
     """Try it all in a scratch tree, so that the checkout changes in one step or not at all."""
     head = checkout.git("rev-parse", "HEAD")
     tree("checkout", "-q", "--force", "--detach", head)
-    for index, (original, commit) in enumerate(commits):
+    for original, commit in commits:
         picked = pick(tree, commit)
         if picked.empty:
             console.say(f"Left out {original.label}: it is local to the fork, or here already")
@@ -73,7 +73,7 @@ def _add(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -
             checkout.git("fetch", "-q", "--no-tags", tree.path, commits[-1][1])
             first, last = commits[0][1][:12], commits[-1][1][:12]
             raise SeriesError(
-                f"{original.label} (number {index + 1}) conflicts in {console.some(picked.conflicts)}",
+                f"{original.label} conflicts in {console.some(picked.conflicts)}",
                 "Nothing was imported. If the files are local to the fork, name them in DROP=. "
                 f"Else resolve it in the checkout: `git cherry-pick {first}~1..{last}`.",
             )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ from ..git import Commit, Git
 from ..project import Project
 
 BRANCH = "patched"
-FORMAT = 1
+FORMAT: Final = 1
 
 # What git keeps in .git while an operation is under way.
 OPERATIONS = {

@@ -1,4 +1,4 @@
-"""Proof of a patch: its own tests fail without it and pass with it, and upstream's linters agree."""
+"""Proof of a patch: its own tests fail without it and pass with it, and the linters agree."""
 
 import re
 from collections.abc import Sequence

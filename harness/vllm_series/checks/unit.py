@@ -18,9 +18,8 @@ def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str
     for node in body:
         if isinstance(node, ast.ClassDef):
             yield from _functions(node.body, f"{prefix}::{node.name}")
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            if node.name.startswith("test"):
-                yield f"{prefix}::{node.name}", ast.dump(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[:4] == "test":
+            yield f"{prefix}::{node.name}", ast.dump(node)
 
 
 def _tests_in(repo: Git, revision: str, path: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 
@@ -19,7 +19,7 @@ from ..project import Project
 from . import new_pin, survey, target
 from .survey import Verdict
 
-FORMAT = 1
+FORMAT: Final = 1
 
 
 class Progress(msgspec.Struct):
@@ -116,7 +116,8 @@ def _advance(rebase: Rebase, progress: Progress, again: str) -> None:
     repo = rebase.repo
     how = (
         f"In {repo.path}, resolve it, `git add` the files and run `git cherry-pick --continue` "
-        f"(`--skip` drops the patch). Then continue with `{again}`, or give up with `{again} ABORT=1`."
+        f"(`--skip` drops the patch). Then continue with `{again}`, "
+        f"or give up with `{again} ABORT=1`."
     )
     edits = uncommitted_in(repo)
     if progress.stopped:

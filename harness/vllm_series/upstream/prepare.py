@@ -98,23 +98,17 @@ def _scratch_tree(
 
 
 def _range_diff(output: Output, tree: Git, target: str, earlier: str) -> str:
-    source = (
-        output.clone.path
-        if output.clone and output.in_clone(earlier)
-        else output.bundle_of(earlier)
+    kept = f"The earlier branch {earlier} is kept."
+    clone = output.clone if output.in_clone(earlier) else None
+    source = clone.path if clone else output.bundle_of(earlier)
+    fetch = ("fetch", "-q", "--no-tags", str(source), f"refs/heads/{earlier}:refs/earlier")
+    old = (
+        tree.commits("refs/earlier", f"^{target}", f"^{base.TAG}") if tree.succeeds(*fetch) else []
     )
-    if not tree.succeeds(
-        "fetch", "-q", "--no-tags", str(source), f"refs/heads/{earlier}:refs/earlier"
-    ):
-        return f"The earlier branch {earlier} is kept; it is for another clone, so there is no range-diff."
-    ranges = ("refs/earlier", f"^{target}", f"^{base.TAG}")
-    first = tree.commits(*ranges)[:1]
-    if not first or not first[0].parents:
-        return f"The earlier branch {earlier} is kept; it is not comparable, so there is no range-diff."
-    diff = tree(
-        "range-diff", "--no-color", f"{first[0].parents[0]}..refs/earlier", f"{target}..HEAD"
-    )
-    return f"The earlier branch {earlier} is kept. The range-diff from it:\n{diff}"
+    if not old or not old[0].parents:
+        return f"{kept} It was made for another clone, or is merged, so there is no range-diff."
+    ranges = (f"{old[0].parents[0]}..refs/earlier", f"{target}..HEAD")
+    return f"{kept} The range-diff from it:\n{tree('range-diff', '--no-color', *ranges)}"
 
 
 def _write(

@@ -1,0 +1,41 @@
+# GitHub Actions pipeline. To use it, copy it to .github/workflows/.
+name: CPU
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test
+
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        pin: ["0.6.6.post1", "0.35.0"]
+    env:
+      PIN: ${{ matrix.pin }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: make check
+      - run: make prove
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: report-cpu-${{ matrix.pin }}
+          # A model folder among the logs links to the weights.
+          path: |
+            work/${{ matrix.pin }}/report/
+            work/${{ matrix.pin }}/prove/
+            !**/model/**

@@ -1,0 +1,111 @@
+import hashlib
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from world import LIMITS, ROOT, World, write
+
+WHERE = "import vllm.limits as m; print(m.chat_limit(), m.__file__)"
+
+
+def test_run_uses_the_tree_as_it_stands_and_base_the_release(series):
+    write(series.checkout, {"vllm/limits.py": LIMITS.replace("16", "5")})
+    assert f"5 {series.checkout}" in series.ok("run", "--", "python", "-c", WHERE)
+    assert f"16 {series.work / 'base'}" in series.ok("run", "--base", "--", "python", "-c", WHERE)
+    assert series.run("run", "--", "vllm")[0] == 5  # The stand-in's command exits with its limit.
+
+
+def test_run_keeps_the_callers_folder_and_environment(series, tmp_path):
+    write(tmp_path, {"mine/helper.py": "NAME = 'helper'"})
+    code = (
+        "import helper, importlib.metadata as m, os;"
+        "print(helper.NAME, os.getcwd(), os.environ['MINE'], m.version('vllm'))"
+    )
+    env = {"PYTHONPATH": f"{ROOT / 'harness'}:{tmp_path / 'mine'}", "MINE": "kept"}
+    series.ok("build")
+    output = series.ok("run", "python", "-c", code, cwd=tmp_path, env=env)
+    assert output == f"helper {tmp_path} kept 1.0+cpu\n"
+    assert "cannot run absent" in series.refused("run", "absent", status=2)
+
+
+def test_a_package_with_the_wrong_hash_is_not_installed(world):
+    write(world.pin, {"cpu.lock": f"pluggy==1.5.0 --hash=sha256:{'0' * 64}\n"})
+    assert "ash mismatch" in world.refused("build")
+
+
+def test_lock_writes_hashes_and_no_address(world):
+    world.replace(world.toml, "[environments.cpu]\n", '[environments.cpu]\nfiles = ["needs.txt"]\n')
+    write(world.checkout, {"needs.txt": "--extra-index-url https://a.invalid\n-r more.txt\n"})
+    write(world.checkout, {"more.txt": "pluggy==1.5.0\n"})
+    world.ok("lock")
+    text = (world.pin / "cpu.lock").read_text()
+    assert text.startswith("pluggy==1.5.0") and "--hash=sha256:" in text and "://" not in text
+
+
+@pytest.fixture
+def with_cuda(series):
+    wheel = series.root / "vllm-1.0-cp38-abi3-manylinux1_x86_64.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("vllm/limits.py", LIMITS)
+        archive.writestr("vllm/kernels/__init__.py", "NAME = 'from the wheel'")
+    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    with series.toml.open("a") as toml:
+        toml.write(f'[wheel]\nfilename = "{wheel.name}"\nsha256 = "{digest}"\npath = "{wheel}"\n')
+        toml.write(
+            '[backends.cuda]\nrecipe = "cuda-wheel"\nenvironment = "cpu"\nmin_driver = 525\n'
+        )
+    return series
+
+
+def test_cuda_is_the_patched_python_over_the_wheels_kernels(with_cuda):
+    code = "import vllm.kernels as k, vllm.limits as m; print(k.NAME, m.chat_limit())"
+    assert "from the wheel 8" in with_cuda.ok("run", "--backend=cuda", "python", "-c", code)
+    assert with_cuda.git("status", "--porcelain") == ""
+    with_cuda.ok("build", "--backend=cpu")
+    assert not (with_cuda.checkout / "vllm/kernels").exists()
+
+
+@pytest.mark.parametrize("path", ["csrc/kernel.cpp", "csrc/new.cu", "CMakeLists.txt"])
+def test_cuda_refuses_native_changes(with_cuda, path):
+    write(with_cuda.checkout, {path: "changed"})
+    output = with_cuda.refused("build", "--backend=cuda")
+    assert path in output and "cuda-source" in output
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [("exit 9", "no NVIDIA GPU"), ("echo 'A100, 470.1, 8.0, 40000'", "driver version is 470")],
+)
+def test_test_gpu_stops_at_once_without_a_usable_gpu(with_cuda, tmp_path, answer, reason):
+    write(tmp_path, {"bin/nvidia-smi": f"#!/bin/sh\n{answer}\n"})
+    (tmp_path / "bin/nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    output = with_cuda.refused("test-gpu", status=2, env=env)
+    assert reason in output and "make check" in output
+
+
+def test_the_wheel_is_reproducible_and_names_its_series(with_cuda, tmp_path):
+    with_cuda.ok("wheel", "--backend=cuda")
+    (wheel,) = with_cuda.root.glob("dist/*.whl")
+    assert wheel.name.startswith("vllm-1.0+series.g")
+    assert wheel.name.endswith("-cp38-abi3-manylinux1_x86_64.whl")
+    assert "pluggy==" in next(with_cuda.root.glob("dist/*constraints.txt")).read_text()
+    # Unpacking checks every file against RECORD.
+    subprocess.run([sys.executable, "-m", "wheel", "unpack", wheel], cwd=tmp_path, check=True)
+    (content,) = tmp_path.glob("vllm-1.0+*")
+    assert "limit = 8" in (content / "vllm/limits.py").read_text()
+    assert (content / "vllm/kernels/__init__.py").exists()
+    metadata = next(content.glob("*.dist-info/METADATA")).read_text()
+    assert "Requires-Dist: pluggy" in metadata and "xformers" not in metadata
+
+    other = World(tmp_path / "elsewhere")
+    write(other.pin, with_cuda.patches() | {"upstream.toml": with_cuda.toml.read_bytes()})
+    other.ok("wheel", "--backend=cuda", umask=0o077, env={"TZ": "Asia/Tokyo"})
+    assert (other.root / "dist" / wheel.name).read_bytes() == wheel.read_bytes()
+
+    other.patch(1).write_bytes(other.patch(1).read_bytes().replace(b"limit = 8", b"limit = 7"))
+    other.ok("wheel", "--backend=cuda")
+    assert len(list(other.root.glob("dist/*.whl"))) == 2

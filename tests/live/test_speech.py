@@ -1,0 +1,33 @@
+"""Transcription and translation, with a real Whisper model. eSpeak NG spoke speech.flac."""
+
+import json
+from pathlib import Path
+
+import httpx
+import pytest
+
+from client import TIMEOUT_SECONDS
+from routes import SPEECH_ROUTES, unknown_routes
+from setups import SPEECH, SPEECH_CAP
+from vllm_series.run.server import MODEL_NAME
+
+pytestmark = pytest.mark.server(SPEECH)
+
+
+@pytest.mark.parametrize("route", SPEECH_ROUTES)
+@pytest.mark.parametrize(("asked", "served"), [(100, SPEECH_CAP), (2, 2)])
+def test_the_cap_holds(vllm, route, asked, served):
+    form = {"model": MODEL_NAME, "language": "en", "max_completion_tokens": asked}
+    reply = httpx.post(
+        vllm.server.url + route,
+        data=form | {"stream": True, "stream_include_usage": True},
+        files={"file": ("speech.flac", Path(__file__).with_name("speech.flac").read_bytes())},
+        timeout=TIMEOUT_SECONDS,
+    )
+    events = [json.loads(line[6:]) for line in reply.text.splitlines() if line[:7] == "data: {"]
+    assert events, reply.text
+    assert events[-1]["usage"]["completion_tokens"] == served
+
+
+def test_every_route_of_a_speech_server_is_covered(vllm):
+    assert unknown_routes(vllm) == set()
