@@ -90,6 +90,7 @@ Backend = PythonOnly | CpuCMake | CpuSources | CudaWheel | CudaCMake
 
 
 class Unit(Strict, frozen=True):
+    folder: str = "."
     upstream: list[str] = []
     gpu: list[str] = []
     unavailable: dict[str, str] = {}

@@ -16,11 +16,18 @@ Command = Sequence[str | Path]
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A watcher in the child's process group blocks on a pipe from us. When the pipe closes,
-# because we are done or were killed outright, it ends the whole group.
-_LEASH = """
+# The child leads a new session, with a watcher that blocks on a pipe from us. If we are killed
+# outright the pipe closes, and the watcher ends every process group in the session, its own last.
+_LEASH = r"""
 exec 3<&0 </dev/null
-(trap '' INT TERM; read -r _ <&3; kill -s TERM 0; sleep 2; kill -s KILL 0) >/dev/null 2>&1 &
+(
+    trap '' INT TERM
+    read -r _ <&3
+    cat /proc/[0-9]*/stat | sed 's/ (.*) / /' | while read -r _ _ _ group session _; do
+        [ "$session" = $$ ] && [ "$group" != $$ ] && kill -s KILL -- "-$group"
+    done
+    kill -s KILL 0
+) >/dev/null 2>&1 &
 exec "$@" 3<&-
 """
 _GRACE_SECONDS = 10
@@ -95,9 +102,18 @@ def spawn(
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_GRACE_SECONDS)
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
+            _end_session(child.pid)
             child.communicate()
+
+
+def _end_session(leader: int) -> None:
+    """The whole session, since programs such as ninja give their children groups of their own."""
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
 def run_logged(

@@ -68,7 +68,8 @@ def test_awkward_commits_survive(world):
     "body",
     [
         b"Above.\n---\nBelow.",
-        b"Above.\n\ndiff --git a/x b/x\nnew file mode 100644\n--- /dev/null\n+++ b/x\n@@ -0,0 +1 @@\n+x",
+        b"Above.\n\ndiff --git a/x b/x\nnew file mode 100644\n"
+        b"--- /dev/null\n+++ b/x\n@@ -0,0 +1 @@\n+x",
         b"Index: a list",
         b"From: Someone Else <else@example.org>\n\nBody.",
     ],

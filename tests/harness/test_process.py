@@ -16,7 +16,8 @@ PARENT = """
 import sys, time
 from pathlib import Path
 from vllm_series import process
-with process.spawn(["sh", "-c", "trap '' TERM; sleep 300 & echo started; wait"], Path(sys.argv[1])):
+script = "trap '' TERM; set -m; sleep 300 & echo started; wait"  # In a process group of its own.
+with process.spawn(["bash", "-c", script], Path(sys.argv[1])):
     while not Path(sys.argv[1]).read_text():
         time.sleep(0.01)
     print("ready", flush=True)

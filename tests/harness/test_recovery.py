@@ -19,7 +19,8 @@ import os, signal, sys
 left = int(os.environ["KILL_AT"])
 def hook(event, args):
     global left
-    if event in ("subprocess.Popen", "os.rename", "os.remove") and "/vllm-series-" not in str(args[0]):
+    changes = event in ("subprocess.Popen", "os.rename", "os.remove")
+    if changes and "/vllm-series-" not in str(args[0]):
         left -= 1
         if left == 0:
             os.kill(os.getpid(), signal.SIGKILL)

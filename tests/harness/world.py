@@ -37,7 +37,7 @@ why -->
 RELEASE = {
     ".github/PULL_REQUEST_TEMPLATE.md": TEMPLATE,
     ".gitignore": "*.log\n__pycache__/\n/vllm/_version.py\n",
-    "CONTRIBUTING.md": "- `[Bugfix]` for fixes.\n- `[Frontend]` for the API.\n- `[Doc]` for docs.\n",
+    "CONTRIBUTING.md": "- `[Bugfix]` for fixes.\n- `[Frontend]` for APIs.\n- `[Doc]` for docs.\n",
     "DCO": "Developer Certificate of Origin\n",
     "csrc/kernel.cpp": "int kernel;\n",
     "docs/guide.md": "# Guide\n",

@@ -74,7 +74,9 @@ def tool_server(folder):
 def serving(setup):
     folder, model = prepare(setup)
     runtime = target().runtime
-    args = ["--max-model-len", str(setup.context), *target().live.server_args, *setup.args]
+    args = ["--max-model-len", str(setup.context), *setup.args]
+    if not setup.model:  # With requests logged, 0.35.0 fails on any that holds an audio file.
+        args += target().live.server_args
     plugin = Path(__file__).with_name("plugin")
     env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
     with ExitStack() as stack:

@@ -16,10 +16,11 @@ def main():
     defaults = vars(EngineArgs.add_cli_args(argparse.ArgumentParser()).parse_args([]))
     chosen = {name: value for name, value in flags.items() if repr(value) != repr(defaults[name])}
     llm = LLM("model", generation_config="auto", **chosen)
-    Path("model/generation_config.json").unlink()
     prompt = "1, 2, 3, 4,"
+    first = length(llm.generate(prompt))
+    Path("model/generation_config.json").unlink()
     found = {
-        "generate": length(llm.generate(prompt)),
+        "generate": first,
         "chat": length(llm.chat([{"role": "user", "content": "Tell me a very long story."}])),
         "explicit": length(llm.generate(prompt, SamplingParams(max_tokens=30, ignore_eos=True))),
         "top_k": llm.get_default_sampling_params().top_k,

@@ -45,6 +45,7 @@ def test_each_prompt_and_each_choice_is_capped(vllm):
 
 
 @capped
+@pytest.mark.unless("rejects-more-than-context")
 @pytest.mark.parametrize("api", APIS)
 def test_the_cap_applies_before_the_context_check(vllm, api):
     assert usage(vllm.ask(api, LONG, max_tokens=32000)) == (CAP, "length")

@@ -7,6 +7,13 @@ from setups import CAP, CAPPED, CONTEXT, PLAIN
 
 
 @pytest.mark.server(PLAIN)
+@pytest.mark.only("null-is-16")
+def test_it_is_the_same_as_leaving_the_field_out(vllm):
+    assert usage(vllm.ask("completion", max_tokens=None)) == (16, "length")
+
+
+@pytest.mark.server(PLAIN)
+@pytest.mark.unless("null-is-16")
 def test_it_runs_to_the_end_of_the_context(vllm):
     prompt = tokens(CONTEXT - 20)
     assert usage(vllm.ask("completion", prompt, max_tokens=None)) == (20, "length")

@@ -17,7 +17,7 @@ from ..results import Case
 from ..run import models
 from . import pytest_run
 
-VARIABLE = "VLLM_SERIES_LIVE"
+VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from xml.etree import ElementTree
 
 from .. import process
 from ..results import Case, Outcome
@@ -33,22 +34,18 @@ def run(
 
 
 def _read(xml: Path) -> list[Case]:
-    from junitparser import Attr, JUnitXml, TestCase
-
-    class Located(TestCase):
-        file = Attr()
-
     cases = []
-    for entry in (Located.fromelem(e) for suite in JUnitXml.fromfile(str(xml)) for e in suite):
-        file, dotted = entry.file or "", entry.classname or ""
+    for entry in ElementTree.parse(xml).iter("testcase"):
+        file, dotted, name = (entry.get(key, "") for key in ("file", "classname", "name"))
         module = file.removesuffix(".py").replace("/", ".")
         classes = dotted.removeprefix(module).split(".")[1:] if dotted.startswith(module) else []
         # A file that could not be collected has no class name, and stands for all its tests.
-        node = "::".join([file, *classes, entry.name]) if dotted else file or entry.name
-        outcome: Outcome = "skipped" if entry.is_skipped else "failed" if entry.result else "passed"
-        parts = [r.message if outcome == "skipped" else r.text or r.message for r in entry.result]
-        detail = "\n".join(filter(None, parts))[-_DETAIL_CHARACTERS:]
-        cases.append(Case(node, outcome, entry.time or 0.0, detail))
+        node = "::".join([file, *classes, name]) if dotted else file or name
+        failures = [e.text or e.get("message", "") for e in entry if e.tag in ("failure", "error")]
+        skips = [e.get("message", "") for e in entry if e.tag == "skipped"]
+        outcome: Outcome = "failed" if failures else "skipped" if skips else "passed"
+        detail = "\n".join(failures or skips)[-_DETAIL_CHARACTERS:]
+        cases.append(Case(node, outcome, float(entry.get("time", 0)), detail))
     return cases
 
 

@@ -62,7 +62,7 @@ def run(
         return skipped
     tree, env = Path(runtime.tree), runtime.test_environ()
     args = [*(str(tree / test) for test in wanted), *(f"--deselect={case.id}" for case in skipped)]
-    # Upstream's CI runs from tests/, and some tests name their data from there.
     return (
-        pytest_run.run(runtime.python, args, log, root=tree, cwd=tree / "tests", env=env) + skipped
+        pytest_run.run(runtime.python, args, log, root=tree, cwd=tree / unit.folder, env=env)
+        + skipped
     )
