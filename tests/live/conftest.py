@@ -5,8 +5,9 @@ Tests are grouped by the server that they name, and each worker runs one server 
 
 import os
 import re
+import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -153,17 +154,25 @@ def refusal(request, slot):
 
 @pytest.fixture
 def python(request, slot):
-    """Run vLLM's Python in a setup's folder, where the model is `model`; returns that folder."""
+    """Run vLLM's Python in a setup's folder, where the model is `model`.
+
+    Returns its output, or the file that it `writes`. With that written, the process need not end:
+    on the CPU, 0.6.6.post1 now and then hangs as it stops its workers, patched or not.
+    """
     slot.get(None)
 
-    def run(*args, **setup):
+    def run(*args, writes=None, **setup):
         folder, _ = prepare(Setup(_name(request), **setup))
-        runtime = target().runtime
-        command = [runtime.python, *args]
-        process.run_logged(
-            command, folder / "python.log", cwd=folder, env=runtime.test_environ(), timeout=600
-        )
-        return folder
+        runtime, log = target().runtime, folder / "python.log"
+        command, deadline = [runtime.python, *args], time.monotonic() + 600
+        with process.spawn(command, log, cwd=folder, env=runtime.test_environ()) as child:
+            while child.poll() is None and not (writes and (folder / writes).exists()):
+                assert time.monotonic() < deadline, f"it did not finish; see {log}"
+                time.sleep(0.2)
+            with suppress(subprocess.TimeoutExpired):
+                if child.wait(10):
+                    raise process.CommandError(command, child.returncode, process.read_log(log))
+        return process.read_log(folder / writes if writes else log)
 
     return run
 

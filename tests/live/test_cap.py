@@ -90,18 +90,19 @@ def test_run_batch(python, engine_args):
         {"custom_id": str(n), "method": "POST", "url": "/v1/chat/completions", "body": body | more}
         for n, more in enumerate([{}, {"max_tokens": 20}, {"max_tokens": 3}])
     ]
-    folder = python(
+    output = python(
         *("-m", "vllm.entrypoints.openai.run_batch", "--model", "model", *engine_args),
         *("-i", "in.jsonl", "-o", "out.jsonl", *CAPPED.args),
         files={**CAPPED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
+        writes="out.jsonl",
     )
-    replies = [json.loads(line) for line in (folder / "out.jsonl").read_text().splitlines()]
+    replies = [json.loads(line) for line in output.splitlines()]
     used = {r["custom_id"]: r["response"]["body"]["usage"]["completion_tokens"] for r in replies}
     assert used == {"0": CAP, "1": CAP, "2": 3}
 
 
 def test_offline_llm_takes_the_cap_as_its_default_only(python, engine_args):
     script = Path(__file__).with_name("offline.py")
-    folder = python(script, *engine_args, model_file={**QWEN, "max_new_tokens": MODEL_CAP})
-    found = json.loads((folder / "result.json").read_text())
+    model_file = {**QWEN, "max_new_tokens": MODEL_CAP}
+    found = json.loads(python(script, *engine_args, model_file=model_file, writes="result.json"))
     assert found == {"generate": MODEL_CAP, "chat": MODEL_CAP, "explicit": 30, "top_k": 20}

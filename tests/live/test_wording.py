@@ -15,5 +15,5 @@ def test_the_models_file_is_not_blamed_for_overrides(vllm):
 
 
 def test_help_says_that_the_models_own_limit_is_only_a_default(python):
-    folder = python("-m", "vllm.entrypoints.cli.main", "serve", "--help=generation-config")
-    assert "only a default" in " ".join((folder / "python.log").read_text().split())
+    output = python("-m", "vllm.entrypoints.cli.main", "serve", "--help=generation-config")
+    assert "only a default" in " ".join(output.split())

@@ -47,7 +47,7 @@ _ALL = (
     Task(
         "lambada",
         _first_word("{{text.rsplit(' ', 1)[0]}}", "{{text.rsplit(' ', 1)[1]}}", 4),
-        default_samples=500,
+        default_samples=300,
         hub=("EleutherAI/lambada_openai", "default"),
         fields=("text",),
     ),
