@@ -14,6 +14,7 @@ FILE_NAME = "upstream.toml"
 FORMAT = 1
 
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")]
+Day = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
 Name = Annotated[str, Meta(pattern=r"^[0-9A-Za-z][0-9A-Za-z.+_-]*$")]
 
 
@@ -35,7 +36,7 @@ class Environment(Strict, frozen=True):
 
     files: list[str] = []
     packages: list[str] = []
-    exclude_newer: str | None = None
+    exclude_newer: Day | None = None
     disk_gib: float = 1
 
 

@@ -84,6 +84,11 @@ def test_bad_data_names_the_line(tmp_path, text, reason):
         tasks.load("lambada", tmp_path, None)
 
 
+def test_spaces_after_the_last_word_are_not_the_answer(tmp_path):
+    write(tmp_path, {"test.jsonl": '{"text": "two words \\n"}'})
+    assert tasks.load("lambada", tmp_path, None).rows == {"test": [{"text": "two words"}]}
+
+
 def test_without_data_or_a_hub_it_says_how_to_get_them(world):
     output = world.refused("eval", "--task", "gsm8k", status=2, env={"HF_HUB_OFFLINE": "1"})
     assert "DATA=" in output and "openai/gsm8k" in output

@@ -124,7 +124,7 @@ def _rows(path: Path, fields: tuple[str, ...], hint: str) -> list[dict[str, str]
             for field in fields:
                 if not (isinstance(row, dict) and isinstance(row.get(field), str) and row[field]):
                     raise SeriesError(f"{path}, line {number}: no text in {field!r}", hint)
-            rows.append({field: row[field] for field in fields})
+            rows.append({field: row[field].rstrip() for field in fields})
     if not rows:
         raise SeriesError(f"{path} has no rows", hint)
     return rows
