@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from client import APIS, tokens, usage
-from setups import CAP, CAPPED, CONTEXT, LONG, MODEL_CAP, QWEN
+from setups import CAP, CAPPED, CONTEXT, LONG, MODEL_CAP
 
 capped = pytest.mark.server(CAPPED)
 
@@ -103,6 +103,7 @@ def test_run_batch(python, engine_args):
 
 def test_offline_llm_takes_the_cap_as_its_default_only(python, engine_args):
     script = Path(__file__).with_name("offline.py")
-    model_file = {**QWEN, "max_new_tokens": MODEL_CAP}
+    # No request can set ignore_eos here, so the replies must not be left to chance.
+    model_file = {"top_k": 1, "max_new_tokens": MODEL_CAP}
     found = json.loads(python(script, *engine_args, model_file=model_file, writes="result.json"))
-    assert found == {"generate": MODEL_CAP, "chat": MODEL_CAP, "explicit": 30, "top_k": 20}
+    assert found == {"generate": MODEL_CAP, "chat": MODEL_CAP, "explicit": 30, "top_k": 1}
