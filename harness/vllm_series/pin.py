@@ -48,6 +48,7 @@ class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     test_serve_args: list[str] = []
     extra_files: dict[str, str] = {}
     entry_points: dict[str, dict[str, str]] = {}
+    requires: list[str] = []
 
 
 class PythonOnly(_Backend, frozen=True, tag="python-only", kw_only=True):

@@ -77,6 +77,20 @@ def run(
     return done
 
 
+def feed(command: Command, chunks: Iterable[bytes], *, cwd: Path, env: Mapping[str, str]) -> None:
+    """Run a command that prints little, and that works on `chunks` while more are being made."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as child:
+        assert child.stdin
+        try:
+            with suppress(BrokenPipeError):  # The command has failed, and says why.
+                child.stdin.writelines(chunks)
+        finally:
+            output = b"".join(child.communicate())
+    if child.returncode:
+        raise CommandError(command, child.returncode, output.decode(errors="replace"))
+
+
 @contextmanager
 def spawn(
     command: Command, log: Path, *, cwd: Path | None = None, env: Mapping[str, str] | None = None

@@ -56,6 +56,7 @@ def with_cuda(series):
         toml.write(f'[wheel]\nfilename = "{wheel.name}"\nsha256 = "{digest}"\npath = "{wheel}"\n')
         toml.write(
             '[backends.cuda]\nrecipe = "cuda-wheel"\nenvironment = "cpu"\nmin_driver = 525\n'
+            'requires = ["pygments"]\n'
         )
     return series
 
@@ -100,6 +101,7 @@ def test_the_wheel_is_reproducible_and_names_its_series(with_cuda, tmp_path):
     assert (content / "vllm/kernels/__init__.py").exists()
     metadata = next(content.glob("*.dist-info/METADATA")).read_text()
     assert "Requires-Dist: pluggy" in metadata and "xformers" not in metadata
+    assert "Requires-Dist: pygments" in metadata
 
     other = World(tmp_path / "elsewhere")
     write(other.pin, with_cuda.patches() | {"upstream.toml": with_cuda.toml.read_bytes()})

@@ -16,6 +16,8 @@ from ..run import models, server
 from .measure import Comparison, in_turns, timed
 
 _DEFAULTS = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1}
+# With these in a request the server still resolves every default and limit, but samples plainly.
+_NEUTRAL = {"temperature": 1, "top_p": 1, "top_k": -1, "repetition_penalty": 1}
 _REQUESTS = 64
 _AT_ONCE = 16
 _ASK_FOR_DEFAULTS = """
@@ -82,14 +84,16 @@ def requests(project: Project, scratch: Path) -> list[Comparison]:
         auto = start("auto", unpatched, ["--generation-config=auto"])
         samplers = [
             sampler(ours),
+            sampler(ours, **_NEUTRAL),
             sampler(plain),
             sampler(plain),
             sampler(plain, **_DEFAULTS),
             sampler(auto),
         ]
-        all_on, none, none_again, sent, with_auto = in_turns(samplers, 10)
+        all_on, plainly, none, none_again, sent, with_auto = in_turns(samplers, 10)
     return [
         Comparison("a request, all on / unpatched with none", all_on, none, "1, within the noise"),
+        Comparison("a request, all on but sampling plainly / the same", plainly, none),
         Comparison("a request, all on / unpatched, client sends the same values", all_on, sent),
         Comparison("a request, all on / unpatched `auto`", all_on, with_auto),
         Comparison("the noise: unpatched with none / itself", none_again, none),

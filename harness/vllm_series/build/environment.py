@@ -21,7 +21,8 @@ def uv(*args: str | Path) -> tuple[list[str | Path], dict[str, str]]:
     """A uv command and its environment."""
     from uv import find_uv_bin
 
-    env = {"UV_NATIVE_TLS": "1", **os.environ}
+    # Trust the system's certificates. uv has renamed the variable, and we accept old and new uv.
+    env = {"UV_NATIVE_TLS": "1", "UV_SYSTEM_CERTS": "1", **os.environ}
     env.pop("PYTHONPATH", None)
     if index := download.index_url():
         env["UV_DEFAULT_INDEX"] = index

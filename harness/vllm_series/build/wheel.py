@@ -36,7 +36,7 @@ def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
             _copy_package(checkout.git, content)
             files.write(content / "vllm" / "_version.py", metadata.version_module(version))
             info = content / f"vllm-{version}.dist-info"
-            files.write(info / "METADATA", _metadata(checkout.path, version, locked))
+            files.write(info / "METADATA", _metadata(checkout.path, version, locked, backend))
             files.write(info / "WHEEL", _wheel_file(pin, backend))
             groups = metadata.entry_points(checkout.path, backend)
             files.write(info / "entry_points.txt", metadata.entry_points_text(groups))
@@ -62,7 +62,7 @@ def _copy_package(tree: Git, target: Path) -> None:
         shutil.copy(path, copy)
 
 
-def _metadata(tree: Path, version: str, locked: dict[str, str]) -> str:
+def _metadata(tree: Path, version: str, locked: dict[str, str], backend: Backend) -> str:
     """The release's, less the requirements that this backend's environment does without."""
     source = tree / "PKG-INFO"
     if not source.exists():  # A git tree: the lock is all that is known of its needs.
@@ -76,6 +76,7 @@ def _metadata(tree: Path, version: str, locked: dict[str, str]) -> str:
 
     headers = re.sub(r"^Requires-Dist: (.*)\n", keep, headers.rstrip() + "\n", flags=re.MULTILINE)
     headers = re.sub(r"^Version: .*", f"Version: {version}", headers, flags=re.MULTILINE)
+    headers += "".join(f"Requires-Dist: {needed}\n" for needed in backend.requires)
     return f"{headers}\n{description}"
 
 

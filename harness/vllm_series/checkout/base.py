@@ -6,11 +6,10 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from .. import cache, console, download, files
+from .. import cache, console, download, files, process
 from ..errors import SeriesError
 from ..git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, encode
 from ..pin import Pin, Repository
-from ..process import CommandError
 
 MAX_UNPACKED_BYTES = 2 * files.GIB
 TAG = "refs/tags/base"
@@ -42,7 +41,7 @@ def _fetch_tree(repo: Git, pin: Pin, source: Repository) -> str:
     with console.progress(f"Fetching {source.commit[:12]} from {where}"):
         try:
             repo("fetch", "-q", "--depth=1", "--no-tags", "--", where, source.commit)
-        except CommandError as error:
+        except process.CommandError as error:
             raise SeriesError(str(error), f"Check [git] in {pin.file}.") from None
     (repo.path / "shallow").unlink(missing_ok=True)  # Only the tree is kept, not the history.
     (repo.path / "FETCH_HEAD").unlink()
@@ -55,12 +54,16 @@ def import_sdist(repo: Git, sdist: Path) -> str:
     `*.egg-info` is left out: in a source tree it would hide the built version.
     """
     ref = "refs/import"
-    stream = [f"commit {ref}\ncommitter x <x> {_DATE}\ndata 0\n".encode()]
-    for path, mode, data in _members(sdist):
-        if not path.parts[0].endswith(".egg-info"):
-            quoted = encode(json.dumps(str(path), ensure_ascii=False))
-            stream.append(b"M %o inline %s\ndata %d\n%s\n" % (mode, quoted, len(data), data))
-    repo("-c", "pack.compression=1", "fast-import", "--quiet", "--depth=0", stdin=b"".join(stream))
+
+    def stream() -> Iterator[bytes]:
+        yield f"commit {ref}\ncommitter x <x> {_DATE}\ndata 0\n".encode()
+        for path, mode, data in _members(sdist):
+            if not path.parts[0].endswith(".egg-info"):
+                quoted = encode(json.dumps(str(path), ensure_ascii=False))
+                yield b"M %o inline %s\ndata %d\n%s\n" % (mode, quoted, len(data), data)
+
+    command = ["git", "-c", "pack.compression=1", "fast-import", "--quiet", "--depth=0"]
+    process.feed(command, stream(), cwd=repo.path, env=repo.env)
     tree = repo("rev-parse", f"{ref}^{{tree}}")
     repo("update-ref", "-d", ref)
     return tree
