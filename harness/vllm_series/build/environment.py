@@ -53,7 +53,7 @@ def ensure(pin: Pin, name: str) -> Path:
 
     def make(folder: Path) -> None:
         files.require_disk(folder, spec.disk_gib, f"The {name} environment")
-        with console.progress(f"Installing the {name} environment of {pin.name}"):
+        with console.progress(f"Installing the {name} environment of {pin.config.version}"):
             log = cache.log_of(folder)
             python = create(folder, pin.config.python, log)
             run_uv(log, "pip", "sync", "--require-hashes", "--python", python, lock)

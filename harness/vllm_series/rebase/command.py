@@ -151,7 +151,10 @@ def _advance(rebase: Rebase, progress: Progress, again: str) -> None:
 
 
 def _show(verdicts: list[Verdict]) -> None:
-    rows = [(str(n), v.subject, v.content, v.behaviour) for n, v in enumerate(verdicts, start=1)]
+    rows = [
+        (str(number), v.subject, v.content.replace(", ", ",\n  "), v.behaviour)
+        for number, v in enumerate(verdicts, start=1)
+    ]
     console.table(("#", "Patch", "By content", "By behaviour"), rows)
     if all(verdict.behaviour == "not checked" for verdict in verdicts):
         print(
