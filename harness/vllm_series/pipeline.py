@@ -90,8 +90,8 @@ class _Run:
         named = self.pin.config.unit
         with self.step("unit tests") as step, console.progress("Unit tests"):
             own = unit.own_tests(self.checkout.git, self.checkout.synced.base, self.report.tree)
-            log = self.logs(step) / "pytest.log"
-            _record(step, unit.run(self.pin, self.patched, [*own, *named.upstream], log))
+            tests = [*own, *named.upstream]
+            _record(step, unit.run_shared_out(self.pin, self.patched, tests, self.logs(step)))
         if self.options.gpu:
             self.gpu_tests(named.gpu)
 

@@ -53,6 +53,14 @@ def test_check_reports_each_step_and_works_on_the_checkout_as_it_stands(series):
     assert "FAILED tests/test_mine.py::test_mine" in output
 
 
+def test_a_test_within_a_named_folder_runs_once(series):
+    with series.toml.open("a") as toml:
+        toml.write('[unit]\nupstream = ["tests"]\n')
+    series.refused("check", "--compare=0")
+    cases = store.load(series.work / "report").steps[2].cases
+    assert sorted(case.id.partition("::")[2] for case in cases) == ["test_limit", "test_old"]
+
+
 def test_a_failure_to_apply_is_reported_too(series):
     series.replace(series.patch(1), "third = 3", "third = 33")
     series.refused("check")

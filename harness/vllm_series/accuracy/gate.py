@@ -97,7 +97,8 @@ def measure(
     jobs = [partial(baseline, source) for source in before]
     jobs += [partial(answers, patched, "patched", source, "auto") for source in both]
     with console.progress(f"lm_eval {plan.dataset.task.name}, unpatched and patched"):
-        found = process.in_parallel(lambda job: job(), jobs, patched.capacity())
+        # Three runs on two cores end sooner together than with the third alone.
+        found = process.in_parallel(lambda job: job(), jobs, patched.capacity(per_core=2))
     return Runs(
         unpatched=dict(zip(before, found, strict=False)),
         patched=dict(zip(both, found[len(before) :], strict=True)),

@@ -54,9 +54,10 @@ class Runtime(msgspec.Struct, frozen=True):
         """All that decides how a tree runs, apart from its Python files."""
         return repr(msgspec.structs.replace(self, tree=""))
 
-    def capacity(self) -> int:
+    def capacity(self, per_core: int = 1) -> int:
         """How many test servers to run at once. Their start is serial, so this pays on the CPU."""
-        return 1 if self.on_gpu else min(process.parallel_jobs(_GIB_PER_SERVER), _MOST_SERVERS)
+        most = 1 if self.on_gpu else _MOST_SERVERS
+        return min(process.parallel_jobs(_GIB_PER_SERVER, per_core), most)
 
     def environ(self, outer: Mapping[str, str]) -> dict[str, str]:
         """`outer`, with this tree and its environment in front."""

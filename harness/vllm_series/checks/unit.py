@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
+from .. import process
 from ..build.runtime import Runtime
 from ..errors import SeriesError
 from ..git import Git
@@ -66,3 +67,17 @@ def run(
         pytest_run.run(runtime.python, args, log, root=tree, cwd=tree / unit.folder, env=env)
         + skipped
     )
+
+
+def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path) -> list[Case]:
+    """As `run`, with the files dealt out among as many processes as there is room for."""
+    named = sorted({test.partition("::")[0] for test in tests})
+    # A file within a folder that is named too must go with it, or it would run twice.
+    paths = [p for p in named if not any(belongs_to(p, other) for other in named if other != p)]
+    workers = max(1, min(runtime.capacity(), len(paths)))
+
+    def share(index: int) -> list[Case]:
+        own = [t for t in tests if any(belongs_to(t, path) for path in paths[index::workers])]
+        return run(pin, runtime, own, logs / f"pytest-{index}.log")
+
+    return [case for cases in process.in_parallel(share, range(workers), workers) for case in cases]
