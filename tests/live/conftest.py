@@ -157,7 +157,7 @@ def python(request, slot):
     """Run vLLM's Python in a setup's folder, where the model is `model`.
 
     Returns its output, or the file that it `writes`. With that written, the process need not end:
-    on the CPU, 0.6.6.post1 now and then hangs as it stops its workers, patched or not.
+    on the CPU, upstream's 0.6.6.post1 can hang as it stops its workers.
     """
     slot.get(None)
 

@@ -40,6 +40,12 @@ def own_tests(repo: Git, old: str, new: str) -> list[str]:
     return found
 
 
+def _outermost(names: Sequence[str]) -> list[str]:
+    """Each name once, less those within another, which would otherwise run twice."""
+    unique = dict.fromkeys(names)
+    return [n for n in unique if not any(belongs_to(n, other) for other in unique if other != n)]
+
+
 def run(
     pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path, *, gpu: bool = False
 ) -> list[Case]:
@@ -52,12 +58,7 @@ def run(
         for test in tests
         if belongs_to(name, test) or belongs_to(test, name)
     ]
-    wanted = [
-        test
-        for test in dict.fromkeys(tests)
-        if not any(belongs_to(test, other) for other in (*barred, *tests) if other != test)
-        and test not in barred
-    ]
+    wanted = [t for t in _outermost(tests) if not any(belongs_to(t, name) for name in barred)]
     skipped = list({case.id: case for case in skipped}.values())
     if not wanted:
         return skipped
@@ -71,9 +72,7 @@ def run(
 
 def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path) -> list[Case]:
     """As `run`, with the files dealt out among as many processes as there is room for."""
-    named = sorted({test.partition("::")[0] for test in tests})
-    # A file within a folder that is named too must go with it, or it would run twice.
-    paths = [p for p in named if not any(belongs_to(p, other) for other in named if other != p)]
+    paths = _outermost(sorted(test.partition("::")[0] for test in tests))
     workers = max(1, min(runtime.capacity(), len(paths)))
 
     def share(index: int) -> list[Case]:
