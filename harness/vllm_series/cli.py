@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import console, process
-from .errors import SeriesError
-from .project import DEFAULT_PIN, Project, default_root
+from vllm_series.pins.project import DEFAULT_PIN, Project, default_root
+from vllm_series.system import console, process
+from vllm_series.system.errors import SeriesError
 
 if TYPE_CHECKING:
-    from .accuracy.gate import Plan
+    from vllm_series.checks.accuracy.gate import Plan
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -100,7 +100,7 @@ def accuracy_options(function: Function) -> Function:
 
 
 def _plan(project: Project, **choices: Any) -> "Plan":
-    from .accuracy import gate
+    from vllm_series.checks.accuracy import gate
 
     return gate.plan(project, **{key: value for key, value in choices.items() if value is not None})
 
@@ -111,7 +111,7 @@ def _plan(project: Project, **choices: Any) -> "Plan":
 @accuracy_options
 def check(project: Project, backend: str | None, compare: bool, **accuracy: Any) -> None:
     """Apply, build, unit tests, live tests, lm_eval gate and report."""
-    from . import pipeline
+    from vllm_series.commands import check as pipeline
 
     pipeline.run(project, pipeline.Options(backend, _plan(project, **accuracy), compare=compare))
 
@@ -121,7 +121,7 @@ def check(project: Project, backend: str | None, compare: bool, **accuracy: Any)
 @accuracy_options
 def evaluate(project: Project, backend: str | None, **accuracy: Any) -> None:
     """The lm_eval gate alone."""
-    from . import pipeline
+    from vllm_series.commands import check as pipeline
 
     pipeline.run(project, pipeline.Options(backend, _plan(project, **accuracy), tests=False))
 
@@ -132,10 +132,10 @@ def evaluate(project: Project, backend: str | None, **accuracy: Any) -> None:
 @accuracy_options
 def test_gpu(project: Project, backend: str, compare: bool, **accuracy: Any) -> None:
     """`check` on CUDA, with upstream's GPU tests and GSM8K thresholds."""
-    from .checks import preflight
+    from vllm_series.checks import preflight
 
     preflight.require_gpu(project.pin, backend)
-    from . import pipeline
+    from vllm_series.commands import check as pipeline
 
     chosen = {key: value for key, value in accuracy.items() if value is not None}
     plan = _plan(project, **(preflight.UPSTREAM_ACCURACY | chosen))
@@ -146,7 +146,7 @@ def test_gpu(project: Project, backend: str, compare: bool, **accuracy: Any) -> 
 @force_option
 def apply_series(project: Project, force: bool) -> None:
     """Verify the sdist, create the checkout and apply the series."""
-    from .checkout import apply
+    from vllm_series.checkout import apply
 
     checkout = apply.apply(project, force=force)
     patches = console.count(len(checkout.commits()), "patch")
@@ -157,8 +157,8 @@ def apply_series(project: Project, force: bool) -> None:
 @backend_option
 def build(project: Project, backend: str | None) -> None:
     """Make the environment and the kernels."""
-    from .build import runtime
-    from .checkout import apply
+    from vllm_series.checkout import apply
+    from vllm_series.runtime import runtime
 
     built = runtime.build(project.pin, apply.ensure(project).git, backend)
     print(f"vLLM {project.pin.name} is built for {built.backend}")
@@ -170,9 +170,8 @@ def build(project: Project, backend: str | None) -> None:
 @click.option("--args", default="", help="More arguments for `vllm serve`, quoted as in a shell.")
 def serve(project: Project, backend: str | None, model: str | None, args: str) -> None:
     """The patched `vllm serve`, on loopback unless ARGS says otherwise."""
-    from .build import runtime
-    from .checkout import apply
-    from .run import foreground, models
+    from vllm_series.checkout import apply
+    from vllm_series.runtime import foreground, models, runtime
 
     words = foreground.split(args)
     built = runtime.build(project.pin, apply.ensure(project).git, backend)
@@ -185,9 +184,8 @@ def serve(project: Project, backend: str | None, model: str | None, args: str) -
 @click.argument("cmd", nargs=-1, required=True)
 def run_command(project: Project, backend: str | None, base: bool, cmd: tuple[str, ...]) -> None:
     """Run a command in the built environment: run -- python -c ..."""
-    from .build import runtime
-    from .checkout import apply
-    from .run import foreground
+    from vllm_series.checkout import apply
+    from vllm_series.runtime import foreground, runtime
 
     checkout = apply.ensure(project)
     tree = apply.unpatched(checkout) if base else checkout.git
@@ -197,7 +195,7 @@ def run_command(project: Project, backend: str | None, base: bool, cmd: tuple[st
 @command("status")
 def show_status(project: Project) -> None:
     """Each patch, its upstream status, and any unexported work."""
-    from .checkout import status
+    from vllm_series.commands import status
 
     status.show(project)
 
@@ -206,7 +204,7 @@ def show_status(project: Project) -> None:
 @force_option
 def export_series(project: Project, force: bool) -> None:
     """Write the checkout's commits back to the patch files."""
-    from .checkout import export
+    from vllm_series.checkout import export
 
     patches = export.export(project, force=force)
     print(f"{project.pin.folder} has {console.count(len(patches), 'patch')}")
@@ -218,7 +216,7 @@ def export_series(project: Project, force: bool) -> None:
 @click.option("--drop", default="", help="Paths local to the fork, with commas between.")
 def import_commits(project: Project, fork: Path, revisions: str, drop: str) -> None:
     """Add commits from a fork to the checkout."""
-    from .checkout import importer
+    from vllm_series.commands import importer
 
     added = importer.import_range(project, fork, revisions, drop)
     print(f"Added {console.count(added, 'commit')}; `make export` writes them as patches")
@@ -229,7 +227,7 @@ def import_commits(project: Project, fork: Path, revisions: str, drop: str) -> N
 @backend_option
 def prove_series(project: Project, patch: str | None, backend: str | None) -> None:
     """Show that each patch's tests fail before it and pass with it."""
-    from .checks import prove
+    from vllm_series.checks import prove
 
     prove.show(project, prove.of_series(project, patch, backend))
 
@@ -244,7 +242,7 @@ def rebase_series(
     project: Project, to: str, name: str | None, behaviour: bool, abort: bool, backend: str | None
 ) -> None:
     """Carry the series to another upstream, as a new pin."""
-    from .rebase import command as rebase
+    from vllm_series.commands.rebase import command as rebase
 
     rebase.run(project, to, name, behaviour=behaviour, abort=abort, backend=backend)
 
@@ -258,7 +256,7 @@ def pull_request(
     project: Project, patch: str, upstream: Path | None, signoff: bool, backend: str | None
 ) -> None:
     """A branch and a description, ready for a person to submit."""
-    from .upstream import prepare
+    from vllm_series.commands.pr import prepare
 
     prepare.run(project, patch, upstream, signoff=signoff, backend=backend)
 
@@ -267,7 +265,7 @@ def pull_request(
 @backend_option
 def make_wheel(project: Project, backend: str | None) -> None:
     """An installable wheel of the patched vLLM, in dist/."""
-    from .build import wheel
+    from vllm_series.commands import wheel
 
     print(*wheel.make(project, backend), sep="\n")
 
@@ -275,8 +273,8 @@ def make_wheel(project: Project, backend: str | None) -> None:
 @command("lock")
 def lock(project: Project) -> None:
     """Resolve the pin's environments again and rewrite its lock files."""
-    from .build import environment
-    from .checkout import apply
+    from vllm_series.checkout import apply
+    from vllm_series.runtime import environment
 
     project.require_own_series()
     print(*environment.lock(project, apply.ensure(project).path), sep="\n")
@@ -286,7 +284,7 @@ def lock(project: Project) -> None:
 @click.option("--only", help="Some of: defaults, server, apply, build, scale, check.")
 def bench(project: Project, only: str | None) -> None:
     """Measure the figures in the docs."""
-    from .bench import suite
+    from vllm_series.commands.bench import suite
 
     suite.run(project, only)
 
@@ -295,7 +293,7 @@ def bench(project: Project, only: str | None) -> None:
 @force_option
 def clean_work(project: Project, force: bool) -> None:
     """Remove what can be made again; never your work."""
-    from .checkout import clean
+    from vllm_series.commands import clean
 
     clean.clean(project, force=force)
 
@@ -304,7 +302,7 @@ def clean_work(project: Project, force: bool) -> None:
 @click.option("--version", help="Start an empty series on this release instead.")
 def init(project: Project, version: str | None) -> None:
     """Start a series of your own: a copy of a shipped one, or an empty one."""
-    from .rebase import new_pin
+    from vllm_series.commands.rebase import new_pin
 
     folder = new_pin.empty(project, version) if version else new_pin.copy(project)
     print(f"Made {folder}; next, `vllm-series apply --pin {folder.name}`")
@@ -313,7 +311,7 @@ def init(project: Project, version: str | None) -> None:
 @cli.command("test")
 def test() -> None:
     """The project's own tests, linter and type checker."""
-    from . import selftest
+    from vllm_series.commands import selftest
 
     selftest.run()
 

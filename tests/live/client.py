@@ -8,8 +8,8 @@ import httpx
 import openai
 
 from setups import LETTERS
-from vllm_series import process
-from vllm_series.run.server import MODEL_NAME
+from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.system import process
 
 TIMEOUT_SECONDS = 120
 APIS = ["chat", "completion"]

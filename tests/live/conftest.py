@@ -16,9 +16,9 @@ import pytest
 
 from client import Client
 from setups import Setup
-from vllm_series import files, process
 from vllm_series.checks import live
-from vllm_series.run import models, server
+from vllm_series.runtime import models, server
+from vllm_series.system import files, process
 
 
 @cache

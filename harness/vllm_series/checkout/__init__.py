@@ -1,1 +1,1 @@
-"""The git checkout: release plus one commit a patch."""
+"""The git checkout in which the user works: the release, then one commit for each patch."""

@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from .. import console, files, formats, series
-from ..errors import SeriesError
-from ..git import Git
-from ..project import Project
-from . import backup, base, mailbox
-from .state import BRANCH, FORMAT, Checkout, Synced, record_of
+from vllm_series.checkout import backup, base
+from vllm_series.checkout.state import BRANCH, FORMAT, Checkout, Synced, record_of
+from vllm_series.patchfiles import mailbox, series
+from vllm_series.pins.project import Project
+from vllm_series.system import console, files, formats
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git
 
 
 def apply(project: Project, *, force: bool = False) -> Checkout:

@@ -4,9 +4,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..git import Git
-from ..project import Project
-from .state import BRANCH, Checkout
+from vllm_series.checkout.state import BRANCH, Checkout
+from vllm_series.pins.project import Project
+from vllm_series.system.git import Git
 
 REFS = "refs/backup"
 

@@ -6,10 +6,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from .. import cache, console, download, files, process
-from ..errors import SeriesError
-from ..git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, encode
-from ..pin import Pin, Repository
+from vllm_series.pins import download
+from vllm_series.pins.pin import Pin, Repository
+from vllm_series.system import cache, console, files, process
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, encode
 
 MAX_UNPACKED_BYTES = 2 * files.GIB
 TAG = "refs/tags/base"

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from .. import console, files, series
-from ..errors import SeriesError
-from ..git import Commit, Git
-from ..project import Project
-from ..series import PatchFile
-from . import apply, backup, mailbox
-from .state import BRANCH, Checkout
+from vllm_series.checkout import apply, backup
+from vllm_series.checkout.state import BRANCH, Checkout
+from vllm_series.patchfiles import mailbox, series
+from vllm_series.patchfiles.series import PatchFile
+from vllm_series.pins.project import Project
+from vllm_series.system import console, files
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Commit, Git
 
 _REWORD = (
     "Change that commit with `git rebase -i base`. In a message, indent any line that starts "

@@ -6,8 +6,8 @@ that merely looks like the right one. A cherry-pick always knows where the lines
 
 from dataclasses import dataclass, field
 
-from ..git import Git, decode
-from ..process import CommandError
+from vllm_series.system.git import Git, decode
+from vllm_series.system.process import CommandError
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import process
-from ..git import Git
+from vllm_series.system import process
+from vllm_series.system.git import Git
 
 BRANCH = "refs/heads/vllm-series-rewritten"
 

@@ -7,10 +7,11 @@ from typing import Final, Literal
 
 import msgspec
 
-from .. import console, formats, series
-from ..errors import SeriesError
-from ..git import Commit, Git
-from ..project import Project
+from vllm_series.patchfiles import series
+from vllm_series.pins.project import Project
+from vllm_series.system import console, formats
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Commit, Git
 
 BRANCH = "patched"
 FORMAT: Final = 1

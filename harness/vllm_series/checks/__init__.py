@@ -1,1 +1,1 @@
-"""Unit tests, live tests, linters and the proof of each patch."""
+"""The checks: unit tests, live tests, linters, the proof of each patch and the accuracy gate."""

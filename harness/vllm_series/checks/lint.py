@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from .. import process
-from ..build import environment
-from ..pin import Pin
-from ..results import Case
+from vllm_series.pins.pin import Pin
+from vllm_series.report.results import Case
+from vllm_series.runtime import environment
+from vllm_series.system import process
 
 
 def prepare(pin: Pin) -> Path | None:

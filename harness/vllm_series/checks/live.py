@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from .. import cache, files, formats
-from ..build.runtime import Runtime
-from ..pin import Live
-from ..project import Project
-from ..results import Case
-from ..run import models
-from . import pytest_run
+from vllm_series.checks import pytest_run
+from vllm_series.pins.pin import Live
+from vllm_series.pins.project import Project
+from vllm_series.report.results import Case
+from vllm_series.runtime import models
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system import cache, files, formats
 
 VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"

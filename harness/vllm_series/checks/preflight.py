@@ -2,10 +2,10 @@
 
 import psutil
 
-from .. import cache, files
-from ..build import gpu
-from ..errors import UsageError
-from ..pin import CudaCMake, CudaWheel, Pin
+from vllm_series.pins.pin import CudaCMake, CudaWheel, Pin
+from vllm_series.runtime import gpu
+from vllm_series.system import cache, files
+from vllm_series.system.errors import UsageError
 
 UPSTREAM_ACCURACY = {"task": "gsm8k", "model": "Qwen/Qwen2-1.5B-Instruct"}
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
 
-from .. import console, files, process, series
-from ..build import runtime
-from ..checkout import apply
-from ..errors import SeriesError
-from ..git import Commit, Git
-from ..pin import Pin
-from ..project import Project
-from ..results import Case, all_passed, tally
-from . import lint, pytest_run, unit
+from vllm_series.checkout import apply
+from vllm_series.checks import lint, pytest_run, unit
+from vllm_series.patchfiles import series
+from vllm_series.pins.pin import Pin
+from vllm_series.pins.project import Project
+from vllm_series.report.results import Case, all_passed, tally
+from vllm_series.runtime import runtime
+from vllm_series.system import console, files, process
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Commit, Git
 
 _ENVIRONMENT_FAULT = re.compile(
     r"^E +(?:[\w.]+\.)?(?:ModuleNotFoundError: No module named '(?!vllm|tests)"

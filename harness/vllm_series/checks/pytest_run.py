@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .. import process
-from ..results import Case, Outcome
+from vllm_series.report.results import Case, Outcome
+from vllm_series.system import process
 
 WHOLE_RUN = "pytest"
 

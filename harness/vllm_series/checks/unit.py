@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from .. import process
-from ..build.runtime import Runtime
-from ..errors import SeriesError
-from ..git import Git
-from ..pin import Pin
-from ..results import Case
-from . import pytest_run
-from .pytest_run import belongs_to
+from vllm_series.checks import pytest_run
+from vllm_series.checks.pytest_run import belongs_to
+from vllm_series.pins.pin import Pin
+from vllm_series.report.results import Case
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system import process
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git
 
 
 def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:

@@ -1,1 +1,1 @@
-"""Results as a terminal table, JSON, JUnit and HTML."""
+"""The results of a run as data, and as text, JSON, JUnit and HTML."""

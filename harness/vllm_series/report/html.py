@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from .. import console
-from ..results import Report
+from vllm_series.report.results import Report
+from vllm_series.system import console
 
 
 def render(report: Report) -> str:

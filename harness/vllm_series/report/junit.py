@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from ..checks.pytest_run import error_line
-from ..results import Case, Outcome, Report, Status, Step
-from .text import figures
+from vllm_series.checks.pytest_run import error_line
+from vllm_series.report.results import Case, Outcome, Report, Status, Step
+from vllm_series.report.text import figures
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _OUTCOMES: dict[Status, Outcome] = {"passed": "passed", "skipped": "skipped"}

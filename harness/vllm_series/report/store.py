@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from .. import files, formats, results
-from ..results import Report
-from . import html, junit
+from vllm_series.report import html, junit, results
+from vllm_series.report.results import Report
+from vllm_series.system import files, formats
 
 
 def save(report: Report, folder: Path) -> None:

@@ -1,8 +1,8 @@
 """The summary on the terminal."""
 
-from .. import console
-from ..checks.pytest_run import error_line
-from ..results import Claim, Paired, Report
+from vllm_series.checks.pytest_run import error_line
+from vllm_series.report.results import Claim, Paired, Report
+from vllm_series.system import console
 
 _MOST_FAILURES = 10
 

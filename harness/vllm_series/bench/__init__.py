@@ -1,1 +1,0 @@
-"""Side-by-side measurements behind the figures in the docs."""

@@ -1,1 +1,0 @@
-"""Environments and kernels that make a source tree runnable."""

@@ -1,0 +1,1 @@
+"""The accuracy gate, which compares the patched vLLM with the unpatched release."""

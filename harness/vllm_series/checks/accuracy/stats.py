@@ -1,0 +1,132 @@
+"""Statistics of two runs over the same documents. docs/accuracy.md explains the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.stats import binom, norm
+
+from vllm_series.report.results import Paired, Verdict
+from vllm_series.system.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Design:
+    alpha: float = 0.05
+    power: float = 0.8
+    margin: float = 0.03
+
+    def __post_init__(self) -> None:
+        if not (0 < self.alpha < 0.5 and 0.5 <= self.power < 1 and 0 < self.margin < 1):
+            raise UsageError("ALPHA must be in (0, 0.5), POWER in [0.5, 1) and MARGIN in (0, 1)")
+
+    @property
+    def z(self) -> float:
+        return float(norm.isf(self.alpha / 2))
+
+
+def mcnemar(lost: int, gained: int) -> float:
+    """The exact one-sided p-value of a drop."""
+    return float(binom.sf(lost - 1, lost + gained, 0.5))
+
+
+def interval(lost: int, gained: int, samples: int, design: Design) -> tuple[float, float]:
+    """Tango's score interval for the change, which holds up when few answers differ."""
+    z = design.z
+
+    def upper(down: int, up: int) -> float:
+        def excess(change: float) -> float:
+            b = -up - down + (2 * samples - up + down) * change
+            root = math.sqrt(max(0, b * b + 8 * samples * down * change * (1 - change)))
+            variance = (root - b) / (2 * samples) + change * (1 - change)
+            return samples * change - (up - down) - z * math.sqrt(max(0, samples * variance))
+
+        seen = (up - down) / samples
+        return 1.0 if up == samples else float(brentq(excess, seen + 1e-9, 1))
+
+    return -upper(gained, lost), upper(lost, gained)
+
+
+def power(drop: float, noise: float, samples: int, design: Design) -> float:
+    """How often a true `drop` is significant, if a share `noise` of answers flips either way."""
+    differing = np.arange(samples + 1)
+    likelihood = binom.pmf(differing, samples, min(1, noise + drop))
+    differing, likelihood = differing[likelihood > 1e-12], likelihood[likelihood > 1e-12]
+    most_by_chance = binom.isf(design.alpha, differing, 0.5)
+    share_lost = (noise / 2 + drop) / (noise + drop)
+    return float(likelihood @ binom.sf(most_by_chance, differing, share_lost))
+
+
+def detectable_drop(noise: float, samples: int, design: Design) -> float | None:
+    """The smallest drop found with the design's power; None if there is no such drop."""
+
+    def shortfall(drop: float) -> float:
+        return power(drop, noise, samples, design) - design.power
+
+    if noise >= 1 or shortfall(1 - noise) < 0:
+        return None
+    return float(brentq(shortfall, 1e-9, 1 - noise, xtol=1e-5))
+
+
+def compare(before: Sequence[bool], after: Sequence[bool], design: Design) -> Paired:
+    pairs = list(zip(before, after, strict=True))
+    samples, lost, gained = len(pairs), pairs.count((True, False)), pairs.count((False, True))
+    low, high = interval(lost, gained, samples, design)
+    return Paired(
+        samples=samples,
+        before=sum(before) / samples,
+        after=sum(after) / samples,
+        lost=lost,
+        gained=gained,
+        change=(gained - lost) / samples,
+        low=low,
+        high=high,
+        p_value=mcnemar(lost, gained),
+        detectable_drop=detectable_drop(2 * min(lost, gained) / samples, samples, design),
+    )
+
+
+def samples_needed(paired: Paired, design: Design) -> int:
+    """About how many documents rule out the margin, with the design's power, if nothing changed."""
+    differing = (paired.lost + paired.gained) / paired.samples
+    # The variance is largest where the interval's end lies: at a drop of the margin.
+    spread = design.z * math.sqrt(differing + design.margin)
+    spread += float(norm.ppf(design.power)) * math.sqrt(differing)
+    return max(math.ceil((spread / design.margin) ** 2), paired.samples + 1)
+
+
+def _undecided(paired: Paired, design: Design) -> tuple[Verdict, str]:
+    needed = samples_needed(paired, design)
+    return "inconclusive", f"{paired.samples} samples cannot decide; about {needed} are needed"
+
+
+def _floor(paired: Paired, design: Design) -> tuple[Verdict, str] | None:
+    right = round(paired.before * paired.samples)
+    if paired.before > design.margin and mcnemar(right, 0) <= design.alpha:
+        return None
+    return "inconclusive", (
+        f"the baseline, {right} right of {paired.samples}, is too near zero to show a drop; "
+        "use more samples, an easier task or a larger model"
+    )
+
+
+def no_harm(paired: Paired, design: Design) -> tuple[Verdict, str]:
+    significant = paired.p_value <= design.alpha
+    floor = _floor(paired, design)
+    if paired.low > -design.margin and not floor:
+        smaller = ", though there is a significant smaller one" if significant else ""
+        return "passed", f"a drop of {design.margin:g} is ruled out{smaller}"
+    if significant:
+        return "failed", "the score dropped significantly"
+    return floor or _undecided(paired, design)
+
+
+def drop_expected(paired: Paired, design: Design) -> tuple[Verdict, str]:
+    if paired.p_value <= design.alpha:
+        return "passed", "the score is significantly lower, as the penalty should make it"
+    floor = _floor(paired, design)
+    if paired.low > -design.margin and not floor:
+        return "failed", f"the penalty has no effect: a drop of {design.margin:g} is ruled out"
+    return floor or _undecided(paired, design)

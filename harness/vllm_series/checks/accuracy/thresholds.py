@@ -1,0 +1,61 @@
+"""Absolute thresholds and calibrated pairs: the format of ci/thresholds.toml."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from vllm_series.report.results import Claim
+from vllm_series.system import formats
+from vllm_series.system.formats import Strict
+
+FORMAT = 1
+
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Settings(Strict, frozen=True):
+    device: Literal["cpu", "cuda"]
+    generation_config: Literal["auto", "vllm"]
+    repetition_penalty: float
+    fewshot: int
+    task_version: int
+
+
+class Score(Strict, frozen=True):
+    model: str
+    task: str
+    samples: int
+    settings: Settings
+    expected: Fraction
+    tolerance: Fraction
+    source: Literal["measured", "upstream"]
+
+    def judge(self, name: str, score: float) -> Claim:
+        within = abs(score - self.expected) <= self.tolerance + 1e-9
+        origin = "measured here" if self.source == "measured" else "taken from upstream"
+        reason = f"{score:.3f}; expected {self.expected:g} ±{self.tolerance:g}, {origin}"
+        return Claim(name, "passed" if within else "failed", reason)
+
+
+class Calibrated(Strict, frozen=True):
+    """A model and task on which the repetition penalty is known to lower the score."""
+
+    model: str
+    task: str
+
+
+class Thresholds(Strict, frozen=True):
+    format: Literal[1]
+    score: list[Score] = []
+    calibrated: list[Calibrated] = []
+
+    def find(self, model: str, task: str, samples: int, settings: Settings) -> Score | None:
+        wanted = (model, task, samples, settings)
+        return next(
+            (s for s in self.score if (s.model, s.task, s.samples, s.settings) == wanted), None
+        )
+
+
+def load(path: Path) -> Thresholds:
+    return formats.load(path, Thresholds, newest=FORMAT)

@@ -1,0 +1,1 @@
+"""The `bench` command: the side-by-side measurements behind the figures in the docs."""

@@ -1,0 +1,177 @@
+"""PR.md: the tree's own template, filled with what is known and nothing else."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_series.commands.pr.evidence import Evidence
+from vllm_series.patchfiles import trailers
+from vllm_series.report import text as report_text
+from vllm_series.report.results import Case
+from vllm_series.system import cache
+from vllm_series.system.git import Commit
+
+_MOST_FAILURES = 3
+_LINES_PER_FAILURE = 12
+
+# Each section, its heading where the template has none, and the headings that ask for it.
+_SECTIONS = {
+    "Purpose": r"motivation|purpose|description|summary",
+    "Changes": r"modifications|changes",
+    "Test plan": r"test plan",
+    "Test result": r"result",
+    "Details": r"details",
+}
+_PLACEHOLDER = re.compile(r"^FILL IN THE PR DESCRIPTION HERE.*$", re.MULTILINE)
+_AI_CHECKBOX = re.compile(r"^- \[ \](?= AI assistance was used)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Submission:
+    # The series' own commits, with their local trailers, by patch number.
+    patches: Mapping[int, Commit]
+    # Why each patch that was not asked for is there.
+    needed: Mapping[int, str]
+    evidence: Evidence
+    tree: Path
+
+    @property
+    def chosen(self) -> list[Commit]:
+        return [commit for number, commit in self.patches.items() if number not in self.needed]
+
+    @property
+    def title(self) -> str:
+        return self.chosen[0].subject
+
+    @property
+    def notices(self) -> list[str]:
+        """A line for each patch that upstream has, or has been sent, already."""
+        wording = {"Merged": "is already merged upstream", "Submitted": "was already submitted"}
+        ordered = sorted(self.patches.items(), key=lambda item: item[0] in self.needed)
+        statuses = [(commit, trailers.status(commit.message)) for _, commit in ordered]
+        return [
+            f'{status.detail or "(no link given)"}: "{commit.subject}" {wording[status.state]}.'
+            for commit, status in statuses
+            if status.state in wording
+        ]
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is, rather than as HTML, a heading or a checkbox."""
+    parts = re.split(r"(`[^`\n]+`)", text)
+    parts[::2] = [part.replace("<", "&lt;") for part in parts[::2]]
+    return re.sub(r"^( {0,3})(#|```|[-*] \[[ xX]\])", r"\1\\\2", "".join(parts), flags=re.MULTILINE)
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    return f"{fence}text\n{text.rstrip()}\n{fence}"
+
+
+def _why(commit: Commit) -> str:
+    paragraphs = commit.message.strip().split("\n\n")[1:]
+    if paragraphs and re.fullmatch(r"([\w-]+: .*(\n[ \t].*)*\n?)+", paragraphs[-1]):
+        paragraphs.pop()
+    joined = [
+        p if re.search(r"^\s|^[-*\d]", p, re.MULTILINE) else " ".join(p.split()) for p in paragraphs
+    ]
+    return _plain("\n\n".join(joined)) or "**Missing:** the commit message does not say why."
+
+
+def _failure(case: Case, tree: Path) -> str:
+    lines = case.detail.strip().splitlines()
+    text = "\n".join([f"FAILED {case.id}", *(line[:200] for line in lines[-_LINES_PER_FAILURE:])])
+    for folder, shown in ((f"{tree}/", ""), (cache.root(), "<cache>"), (f"{Path.home()}/", "~/")):
+        text = text.replace(str(folder), shown)
+    return text
+
+
+def _result(submission: Submission) -> str:
+    found, parts = submission.evidence, []
+    proof, failures = found.proof, found.proof.failed_first
+    if found.no_tests:
+        parts.append(f"**Missing:** no test was run, as {_plain(found.no_tests)}.")
+    else:
+        shown = "\n\n".join(_failure(case, submission.tree) for case in failures[:_MOST_FAILURES])
+        count = f"{len(failures)} of the {len(proof.before)} cases fail"
+        count += f"; the first {_MOST_FAILURES}" if len(failures) > _MOST_FAILURES else ""
+        parts.append(
+            f"Without the change, {count}:\n\n{_fenced(shown)}"
+            if failures
+            else "**Missing:** no test was seen to fail without the change."
+        )
+        parts.append(
+            f"With it, on commit {found.commit}:\n\n{_fenced(found.summary or 'no test ran')}"
+        )
+    if proof.linters:
+        parts.append(f"Linters: {', '.join(f'{c.id} {c.outcome}' for c in proof.linters)}.")
+    else:
+        parts.append(f"**Missing:** no linter was run. {_plain(found.no_linters)}".rstrip())
+    for accuracy in found.accuracy:
+        lines = [
+            report_text.headline(claim)
+            + (f"\n  {report_text.figures(claim.paired)}" if claim.paired else "")
+            for claim in accuracy.claims
+        ]
+        title = _plain(f"Accuracy, lm_eval {accuracy.task} on {accuracy.model}:")
+        parts.append(f"{title}\n\n" + _fenced("\n".join(lines)))
+    if not found.accuracy:
+        parts.append("**Missing:** accuracy was not measured on this exact tree.")
+    return "\n\n".join(parts)
+
+
+def _sections(submission: Submission) -> dict[str, str]:
+    chosen, found = submission.chosen, submission.evidence
+    headed = len(chosen) > 1
+    purpose = [(f"**{_plain(c.subject)}**\n\n" if headed else "") + _why(c) for c in chosen]
+    changes = [f"- {_plain(commit.subject)}" for commit in submission.patches.values()]
+    changes.append(f"\nFiles: {', '.join(f'`{path}`' for path in found.proof.changed)}")
+    details = [
+        _plain(f'"{submission.patches[number].subject}" is included because, {why}.')
+        for number, why in submission.needed.items()
+    ]
+    details += [
+        _plain(f'AI assistance was used for "{commit.subject}" ({"; ".join(declared)}).')
+        for commit in submission.patches.values()
+        if (declared := trailers.ai_assistance(commit.message))
+    ]
+    command = " \\\n    ".join(["pytest", *found.tests])
+    return {
+        "Purpose": "\n\n".join(purpose),
+        "Changes": "\n".join(changes),
+        "Test plan": _fenced(command) if found.tests else "",
+        "Test result": _result(submission),
+        "Details": "\n\n".join(details),
+    }
+
+
+def render(submission: Submission, template: str) -> str:
+    sections = _sections(submission)
+    page = re.sub(r"^FIX #x+.*\n*", "", template, flags=re.MULTILINE)
+    page = re.sub(r"<!--.*?-->[ \t]*\n*", "", page, flags=re.DOTALL)
+    if any(trailers.ai_assistance(commit.message) for commit in submission.patches.values()):
+        page = _AI_CHECKBOX.sub("- [x]", page)  # A fact that the trailers state; the rest are not.
+    if not re.search(_SECTIONS["Test plan"], page, re.IGNORECASE):
+        sections["Test result"] = (
+            f"{sections.pop('Test plan')}\n\n{sections['Test result']}".strip()
+        )
+
+    inserts, homeless = {}, []
+    for name, body in sections.items():
+        heading = re.search(rf"^#+ .*({_SECTIONS[name]}).*$", page, re.IGNORECASE | re.MULTILINE)
+        if heading and heading.end() not in inserts:
+            inserts[heading.end()] = body
+        elif body:
+            homeless.append(f"## {name}\n\n{body}")
+    extra = "\n\n".join(homeless)
+    if inserts:  # What has no heading of its own follows the first section that has one.
+        inserts[min(inserts)] += f"\n\n{extra}" if extra else ""
+        for position in sorted(inserts, reverse=True):
+            page = f"{page[:position]}\n\n{inserts[position]}\n\n{page[position:].lstrip()}"
+    elif _PLACEHOLDER.search(page):
+        page = _PLACEHOLDER.sub(lambda _: extra, page)
+    else:
+        page = f"{extra}\n\n{page}"
+    notices = "".join(f"{_plain(notice)}\n\n" for notice in submission.notices)
+    return f"{notices}{page.strip()}\n"

@@ -1,0 +1,96 @@
+"""Evidence for the exact tree that is submitted. What cannot be had is marked missing."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_series.checkout.state import Checkout
+from vllm_series.checks import lint, prove, pytest_run, unit
+from vllm_series.commands.pr import rules
+from vllm_series.commands.pr.branch import GENERATED
+from vllm_series.report import store
+from vllm_series.report.results import Accuracy, Case
+from vllm_series.runtime import runtime
+from vllm_series.system import console, process
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git
+
+
+@dataclass
+class Evidence:
+    commit: str
+    tests: list[str]
+    proof: prove.Proof
+    summary: str = ""
+    # Why the tests or the linters could not be run, if so.
+    no_tests: str = ""
+    no_linters: str = ""
+    accuracy: list[Accuracy] = field(default_factory=list)
+
+
+@dataclass
+class Collector:
+    checkout: Checkout
+    tree: Git
+    target: str
+    backend: str | None
+    logs: Path
+    unbuildable: str = ""
+    _tested: dict[str, list[Case]] = field(default_factory=dict)
+
+    def failing_test(self) -> str:
+        """The first of the branch's own tests to fail on the tree; none if they cannot run."""
+        pin, content = self.checkout.project.pin, self.tree("rev-parse", "HEAD^{tree}")
+        tests = unit.own_tests(self.tree, self.target, "HEAD")
+        if tests and not self.unbuildable and content not in self._tested:
+            try:
+                built = runtime.build(pin, self.tree, self.backend)
+            except SeriesError as error:
+                self.unbuildable = str(error).partition("\n")[0]
+                console.warn(f"no test can be run on this tree: {error}")
+                return ""
+            with console.progress(
+                f"Testing {console.count(len(tests), 'test')} on a candidate branch"
+            ):
+                log = self.logs / "candidate.log"
+                self._tested[content] = unit.run(pin, built, tests, log, gpu=built.on_gpu)
+        failed = [case for case in self._tested.get(content, []) if case.outcome == "failed"]
+        return f"{failed[0].id} fails ({pytest_run.error_line(failed[0])[:120]})" if failed else ""
+
+    def collect(self) -> Evidence:
+        pin, tip = self.checkout.project.pin, self.tree.commits("-1", "HEAD")[0]
+        found = Evidence(
+            tip.id,
+            unit.own_tests(self.tree, self.target, tip.id),
+            prove.begin(self.tree, self.target, tip),
+        )
+        found.no_tests = self.unbuildable or ("" if found.tests else "the branch has no tests")
+        if not found.no_tests:
+            with console.progress("Running the tests without and with the branch"):
+                prove.run_tests(found.proof, pin, self.backend, self.tree, self.logs)
+            output = process.read_log(log) if (log := self.logs / "after.log").exists() else ""
+            summaries = [line for line in output.splitlines() if line.startswith("=")]
+            found.summary = summaries[-1].strip("= ") if summaries else ""
+        with tempfile.TemporaryDirectory(prefix="vllm-series-") as scratch:
+            try:
+                linting = rules.with_tree_linters(pin, self.tree.path, Path(scratch))
+                found.proof.linters = lint.run(linting, self.tree.path, found.proof.changed)
+            except SeriesError as error:
+                found.no_linters = str(error).partition("\n")[0]
+        found.accuracy = self._accuracy(tip.tree)
+        return found
+
+    def _accuracy(self, tree: str) -> list[Accuracy]:
+        """The last report's, only if that run was on this very tree."""
+        report = store.load(self.checkout.project.report)
+        if report is None or not report.tree:
+            return []
+        listing = self.checkout.git.run("ls-tree", "-r", "-z", report.tree, check=False).stdout
+
+        def entries(text: bytes) -> list[bytes]:
+            generated = tuple(f"\t{name}".encode() for name in GENERATED)
+            return [entry for entry in text.split(b"\0") if not entry.endswith(generated)]
+
+        if entries(listing) != entries(self.tree.run("ls-tree", "-r", "-z", tree).stdout):
+            return []
+        return [step.accuracy for step in report.steps if step.accuracy]

@@ -1,0 +1,191 @@
+"""`make pr`. It pushes nothing, and in the user's clone it adds one branch and no more."""
+
+import shlex
+import shutil
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from vllm_series.checkout import apply, base, export
+from vllm_series.checkout.state import Checkout
+from vllm_series.commands.pr import branch, description, evidence, identity, rules
+from vllm_series.commands.pr.description import Submission
+from vllm_series.commands.pr.identity import Identity
+from vllm_series.patchfiles import mailbox, series, trailers
+from vllm_series.pins.project import Project
+from vllm_series.system import console, files
+from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.system.git import Git
+
+_EARLIER = "earlier"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a pull request goes: its folder, and the user's clone if there is one."""
+
+    folder: Path
+    clone: Git | None
+
+    def bundle_of(self, name: str) -> Path | None:
+        return next(self.folder.glob(f"**/{name}.bundle"), None)
+
+    def in_clone(self, name: str) -> bool:
+        return bool(self.clone and self.clone("for-each-ref", f"refs/heads/{name}"))
+
+    def names(self) -> tuple[str | None, str]:
+        """The branch of the last run, if any, and a name that no run has used."""
+        earlier = None
+        for version in count(1):
+            name = self.folder.name + (f"-v{version}" if version > 1 else "")
+            if not (self.bundle_of(name) or self.in_clone(name)):
+                break
+            earlier = name
+        return earlier, name
+
+
+def run(
+    project: Project, choice: str, upstream: Path | None, *, signoff: bool, backend: str | None
+) -> None:
+    clone = Git.open(upstream) if upstream else None
+    user = identity.find(upstream or project.root)
+    if signoff and user is None:
+        raise UsageError("SIGNOFF=1 needs your own git identity, and there is none", identity.HINT)
+    with project.locked(), files.scratch(project.work / "trees" / "pr") as scratch:
+        checkout = apply.ensure(project)
+        export.require_settled(checkout)
+        originals = checkout.commits()
+        chosen = series.select(choice, len(originals))
+        export.require_plain(checkout.git, originals)
+        if left := checkout.uncommitted():
+            console.warn(
+                f"only commits are submitted; the checkout also holds:{console.bullets(left)}"
+            )
+        tree, target = _scratch_tree(checkout, clone, user, scratch / "vllm")
+        collector = evidence.Collector(checkout, tree, target, backend, scratch / "logs")
+        commits = branch.for_upstream(checkout, user, tree)
+        builder = branch.Builder(tree, target, commits, chosen, ["--signoff"] if signoff else [])
+        needed = builder.choose(collector.failing_test)
+        patches = {number: originals[number - 1] for number in sorted([*needed, *chosen])}
+        submission = Submission(patches, needed, collector.collect(), tree.path)
+
+        slug = "-and-".join(series.slug(originals[n - 1].subject) for n in chosen[:2])
+        slug += f"-and-{len(chosen) - 2}-more" if len(chosen) > 2 else ""
+        output = Output(project.work / "pr" / slug, clone)
+        earlier, name = output.names()
+        tree("update-ref", f"refs/heads/{name}", "HEAD")
+        changes = _range_diff(output, tree, target, earlier) if earlier else ""
+        _write(output, submission, tree, target, name, collector.logs)
+        if clone:
+            quiet = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+            clone("fetch", *quiet, "--no-prune", tree.path, f"refs/heads/{name}:refs/heads/{name}")
+        _tell(output, submission, name, changes, _left_to_do(submission, tree, target))
+    proof = submission.evidence.proof
+    if failed := [case.id for case in (*proof.after, *proof.linters) if case.outcome == "failed"]:
+        raise SeriesError(f"the branch is not ready to submit; failing: {console.some(failed)}")
+
+
+def _scratch_tree(
+    checkout: Checkout, clone: Git | None, user: Identity | None, path: Path
+) -> tuple[Git, str]:
+    """A tree that has both histories, and the commit that the branch starts from."""
+    target = clone("rev-parse", "HEAD") if clone else checkout.synced.base
+    tree = (clone or checkout.git).clone(path, "--shared", "--no-tags")
+    tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
+    tree("checkout", "-q", "--detach", target)
+    if user:
+        tree = tree.with_env(GIT_COMMITTER_NAME=user.name, GIT_COMMITTER_EMAIL=user.email)
+    return tree, target
+
+
+def _range_diff(output: Output, tree: Git, target: str, earlier: str) -> str:
+    kept = f"The earlier branch {earlier} is kept."
+    clone = output.clone if output.in_clone(earlier) else None
+    source = clone.path if clone else output.bundle_of(earlier)
+    fetch = ("fetch", "-q", "--no-tags", str(source), f"refs/heads/{earlier}:refs/earlier")
+    old = (
+        tree.commits("refs/earlier", f"^{target}", f"^{base.TAG}") if tree.succeeds(*fetch) else []
+    )
+    if not old or not old[0].parents:
+        return f"{kept} It was made for another clone, or is merged, so there is no range-diff."
+    ranges = (f"{old[0].parents[0]}..refs/earlier", f"{target}..HEAD")
+    return f"{kept} The range-diff from it:\n{tree('range-diff', '--no-color', *ranges)}"
+
+
+def _write(
+    output: Output, submission: Submission, tree: Git, target: str, name: str, logs: Path
+) -> None:
+    """The last run's files, which the user may have edited, move to earlier/<its branch>/."""
+    folder = output.folder
+    with files.scratch(folder.with_name(f".{folder.name}.new")) as stage:
+        files.write(stage / "PR.md", description.render(submission, rules.template(tree.path)))
+        for patch in mailbox.write(tree, tree.commits(f"{target}..HEAD")):
+            files.write(stage / patch.name, patch.data)
+        # The release's commit is in no clone of upstream's, so that bundle must stand alone.
+        span = f"{target}..refs/heads/{name}" if output.clone else f"refs/heads/{name}"
+        tree("bundle", "create", "-q", stage / f"{name}.bundle", span)
+        if logs.exists():
+            shutil.copytree(logs, stage / "logs")
+        folder.mkdir(exist_ok=True)
+        old = sorted(
+            (p for p in folder.iterdir() if p.name != _EARLIER), key=lambda p: p.suffix == ".bundle"
+        )
+        for path in old:
+            keep = (
+                folder
+                / _EARLIER
+                / (old[-1].stem if old[-1].suffix == ".bundle" else f"before-{name}")
+            )
+            keep.mkdir(parents=True, exist_ok=True)
+            path.rename(keep / path.name)
+        for path in sorted(stage.iterdir(), key=lambda p: p.suffix != ".bundle"):
+            path.rename(folder / path.name)
+
+
+def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
+    found = submission.evidence
+    todo = rules.title_problems(tree.path, submission.title)
+    todo += rules.authorship_problems(tree.path, tree.commits(f"{target}..HEAD"))
+    for number, commit in submission.patches.items():
+        if (status := trailers.status(commit.message)).state == "Local":
+            todo.append(f"Decide whether patch {number} belongs upstream: it is {status}.")
+    if found.no_tests:
+        todo.append(f"Test the branch yourself: {found.no_tests}.")
+    elif problem := found.proof.problem:
+        todo.append(f"Mend the branch: {problem}.")
+    if checker := rules.own_checker(tree.path):
+        todo.append(
+            f"Run all of upstream's checks on the branch: {checker.format(base=target[:12])}"
+        )
+    return [
+        *todo,
+        "Review every line, and be ready to defend it.",
+        "Search upstream's open issues and pull requests: this must duplicate none.",
+        "Read PR.md, supply what is marked missing, and tick only the boxes that are true.",
+    ]
+
+
+def _tell(output: Output, submission: Submission, name: str, changes: str, todo: list[str]) -> None:
+    for notice in submission.notices:
+        print(notice)
+    print(f"Branch {name}" + (f" in {output.clone.path}:" if output.clone else ":"))
+    for number, commit in submission.patches.items():
+        why = f"\n      needed: {submission.needed[number]}" if number in submission.needed else ""
+        print(f"  patch {number}: {commit.subject}{why}")
+    print(f"Files: {output.folder}")
+    if changes:
+        print(f"\n{changes}")
+    print(f"\nLeft for you to do:{console.bullets(todo)}\n")
+    if output.clone:
+        commands = [["cd", str(output.clone.path)]]
+        print("Then, with your fork as `origin`:")
+    else:
+        patches = sorted(map(str, output.folder.glob("*.patch")))
+        commands = [["git", "switch", "-c", name], ["git", "am", "-k", "--keep-cr", *patches]]
+        print("Then, in a clone of your fork (UPSTREAM=clone makes the branch there for you):")
+    commands.append(["git", "push", "-u", "origin", name])
+    create = ["gh", "pr", "create", "--repo", "vllm-project/vllm", "--title", submission.title]
+    commands.append([*create, "--body-file", str(output.folder / "PR.md")])
+    commands[-1:-1] = [["git", "switch", name]] if output.clone else []
+    for command in commands:
+        print(f"  {shlex.join(command)}", flush=True)

@@ -1,0 +1,1 @@
+"""Patch files: reading and checking them, and turning them into commits and back."""

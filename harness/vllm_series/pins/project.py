@@ -1,0 +1,85 @@
+"""Where a run finds its series and keeps its work."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_series.pins.pin import FILE_NAME, Pin
+from vllm_series.system import files
+from vllm_series.system.errors import UsageError
+
+DEFAULT_PIN = "0.6.6.post1"
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+INSTALLED = (_PACKAGE / "shipped").is_dir()
+# Holds patches/, ci/thresholds.toml and tests/live/: the clone, or their copy in the wheel.
+SHIPPED = _PACKAGE / "shipped" if INSTALLED else _PACKAGE.parents[1]
+
+
+def default_root() -> Path:
+    return Path.cwd() if INSTALLED else SHIPPED
+
+
+def pins_in(folder: Path) -> dict[str, Path]:
+    found = sorted(folder.glob(f"*/{FILE_NAME}"))
+    return {path.parent.name: path.parent for path in found if path.parent.name[0] != "."}
+
+
+@dataclass(frozen=True)
+class Project:
+    """One pin, in the folder that holds work/ and dist/."""
+
+    root: Path
+    pin: Pin
+
+    @classmethod
+    def find(cls, root: Path, name: str | None, patches: Path | None = None) -> "Project":
+        """`patches` is a pin's folder or a folder of pins; else the root's, then the shipped."""
+        if patches is None:
+            own = pins_in(root / "patches")
+            pins = pins_in(SHIPPED / "patches") | own
+        else:
+            patches = patches.resolve()
+            own = pins = (
+                {patches.name: patches} if (patches / FILE_NAME).exists() else pins_in(patches)
+            )
+            if not pins:
+                raise UsageError(f"{patches} holds no {FILE_NAME}, nor a folder with one")
+        name = name or (next(iter(own)) if len(own) == 1 else DEFAULT_PIN)
+        if name not in pins:
+            raise UsageError(f"there is no pin {name!r}", f"Pins: {', '.join(pins)}.")
+        return cls(root.resolve(), Pin.load(pins[name]))
+
+    @property
+    def work(self) -> Path:
+        return self.root / "work" / self.pin.name
+
+    @property
+    def checkout(self) -> Path:
+        return self.work / "vllm"
+
+    @property
+    def report(self) -> Path:
+        return self.work / "report"
+
+    def resource(self, name: str) -> Path:
+        """The project's own copy of a shipped file or folder, if it has one."""
+        return self.root / name if (self.root / name).exists() else SHIPPED / name
+
+    def locked(self) -> AbstractContextManager[None]:
+        return files.locked(self.root / "work" / f".{self.pin.name}.lock")
+
+    @property
+    def is_installed_copy(self) -> bool:
+        return INSTALLED and self.pin.folder.is_relative_to(SHIPPED)
+
+    def folder_for(self, name: str) -> Path:
+        """Where a new pin goes: beside this one, unless this one is the installed copy."""
+        return (self.root / "patches" if self.is_installed_copy else self.pin.folder.parent) / name
+
+    def require_own_series(self) -> None:
+        if self.is_installed_copy:
+            raise UsageError(
+                f"pin {self.pin.name} is the copy installed with vllm-series",
+                f"Copy it out for editing with `vllm-series init --pin {self.pin.name}`.",
+            )

@@ -1,1 +1,0 @@
-"""New pins: from another pin, or from nothing."""

@@ -1,1 +1,0 @@
-"""Models, and servers of a built tree."""

@@ -1,0 +1,1 @@
+"""Making a source tree runnable (environment, kernels, metadata), and running servers of it."""

@@ -1,0 +1,82 @@
+"""A real `vllm serve` on loopback, for as long as a `with` block lasts."""
+
+import http.client
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system import process
+from vllm_series.system.errors import SeriesError
+
+HOST = "127.0.0.1"
+MODEL_NAME = "model"
+
+_START_SECONDS = 900
+
+
+class ServerError(SeriesError):
+    def __init__(self, what: str, log: Path) -> None:
+        self.output = process.read_log(log)
+        super().__init__(f"{what}:\n{process.tail(self.output)}", f"The whole log is in {log}")
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    log: Path
+    child: subprocess.Popen[bytes]
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+    def require_alive(self) -> None:
+        if (status := self.child.poll()) is not None:
+            raise ServerError(f"the server exited with status {status}", self.log)
+
+    def healthy(self) -> bool:
+        try:
+            with closing(http.client.HTTPConnection(HOST, self.port, timeout=1)) as connection:
+                connection.request("GET", "/health")
+                return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def start(
+    runtime: Runtime,
+    model: Path,
+    args: Sequence[str],
+    log: Path,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
+    """Yield once the server is healthy; raise with its last lines as soon as it exits."""
+    port = free_port()
+    command = [
+        *(runtime.vllm, "serve", str(model), "--host", HOST, "--port", str(port)),
+        *("--served-model-name", MODEL_NAME, *runtime.serve_args, *runtime.test_serve_args, *args),
+    ]
+    environ = {**runtime.test_environ(), "PYTHONUNBUFFERED": "1", **(env or {})}
+    environ.pop("VLLM_API_KEY", None)
+    log.unlink(missing_ok=True)
+    with process.spawn(command, log, env=environ, cwd=log.parent) as child:
+        server = Server(port, log, child)
+        deadline = time.monotonic() + _START_SECONDS
+        while not server.healthy():
+            server.require_alive()
+            if time.monotonic() > deadline:
+                raise ServerError(f"the server was not up after {_START_SECONDS} s", log)
+            time.sleep(0.2)
+        yield server

@@ -1,0 +1,134 @@
+"""File operations that a kill or a full disk cannot leave half done."""
+
+import codecs
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vllm_series.system import console
+from vllm_series.system.errors import SeriesError, UsageError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+MIB = 2**20
+GIB = 2**30
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short key that differs whenever any part does."""
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
+        total.update(b"%d:%s" % (len(data), data))
+    return total.hexdigest()[:16]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def files_under(root: Path, names: Iterable[str] = (".",)) -> list[Path]:
+    """The files at or under each of `names`, sorted, without Python's bytecode."""
+    found = (path for name in names for path in (root / name, *(root / name).rglob("*")))
+    return sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
+
+
+def digest_files(root: Path, names: Iterable[str] = (".",)) -> str:
+    return digest(*(f"{p.relative_to(root)} {sha256(p)}" for p in files_under(root, names)))
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    if path.stat().st_size > limit:
+        raise SeriesError(f"{path} is larger than the limit of {limit // MIB} MiB")
+    return path.read_bytes()
+
+
+def read_text(path: Path, limit: int = MIB) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with any BOM and line ends."""
+    data = read_bytes(path, limit)
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SeriesError(f"{path}, line {line}: not UTF-8", "Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write(path: Path, data: str | bytes) -> None:
+    """Replace `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(data.encode(errors="replace") if isinstance(data, str) else data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Remove a folder. It loses its name first, so no half-removed one is taken for whole."""
+    doomed = path.with_name(f".{path.name}.removed")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if path.exists():
+        path.rename(doomed)
+        shutil.rmtree(doomed)
+
+
+@contextmanager
+def scratch(path: Path) -> Iterator[Path]:
+    """An empty folder that is removed afterwards. The caller's lock makes its name safe."""
+    remove(path)
+    path.mkdir(parents=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A folder to fill, which replaces `target` only if the block succeeds."""
+    with scratch(target.with_name(f".{target.name.lstrip('.')}.partial")) as stage:
+        yield stage
+        remove(target)
+        stage.rename(target)
+
+
+@cache
+def _lock(path: Path) -> "BaseFileLock":
+    from filelock import FileLock
+
+    return FileLock(path)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a re-entrant lock that the system releases if we die."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = _lock(path)
+    try:
+        lock.acquire(timeout=0)
+    except TimeoutError:
+        console.say(f"Waiting for another run, which holds {path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_disk(path: Path, gib: float, purpose: str) -> None:
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free / GIB
+    if free < gib:
+        raise UsageError(
+            f"{purpose} needs {gib:g} GiB of free disk, and {existing} has {free:.1f}",
+            "Free some space, or point XDG_CACHE_HOME at a larger disk.",
+        )

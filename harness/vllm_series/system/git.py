@@ -1,0 +1,196 @@
+"""Git, shut off from the user's configuration, hooks, locale and GIT_* variables."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_series.system import process
+from vllm_series.system.errors import UsageError
+
+PLACEHOLDER_NAME = "vllm-series"
+PLACEHOLDER_EMAIL = "vllm-series@example.invalid"
+
+# These outrank a repository's own .git/config, which no variable switches off.
+_SETTINGS = {
+    "commit.gpgSign": "false",
+    "core.attributesFile": os.devnull,
+    "core.autocrlf": "false",
+    "core.excludesFile": os.devnull,
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "true",
+    "gc.auto": "0",
+    "i18n.commitEncoding": "UTF-8",
+    "i18n.logOutputEncoding": "UTF-8",
+    "log.showSignature": "false",
+    "maintenance.auto": "false",
+    "rerere.enabled": "false",
+}
+# Files are stored byte for byte, whatever the tree's .gitattributes ask for.
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
+
+
+def _environment() -> dict[str, str]:
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name.startswith(("GIT_SSL_", "GIT_SSH", "GIT_EXEC_PATH"))
+    }
+    env.update(
+        GIT_ATTR_NOSYSTEM="1",
+        GIT_CONFIG_GLOBAL=os.devnull,
+        GIT_CONFIG_NOSYSTEM="1",
+        GIT_CONFIG_COUNT=str(len(_SETTINGS)),
+        GIT_EDITOR="true",
+        GIT_NO_REPLACE_OBJECTS="1",
+        GIT_OPTIONAL_LOCKS="0",
+        GIT_TERMINAL_PROMPT="0",
+        LC_ALL="C",
+        TZ="UTC",
+    )
+    for index, (key, value) in enumerate(_SETTINGS.items()):
+        env[f"GIT_CONFIG_KEY_{index}"], env[f"GIT_CONFIG_VALUE_{index}"] = key, value
+    for role in ("AUTHOR", "COMMITTER"):
+        env[f"GIT_{role}_NAME"], env[f"GIT_{role}_EMAIL"] = PLACEHOLDER_NAME, PLACEHOLDER_EMAIL
+    return env
+
+
+def decode(data: bytes) -> str:
+    """Text that encodes back to the same bytes."""
+    return data.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    tree: str
+    name: str
+    email: str
+    date: str
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def label(self) -> str:
+        return f'commit {self.id[:10]} "{self.subject}"'
+
+    @property
+    def content(self) -> tuple[str, ...]:
+        """All that a patch file carries of a commit."""
+        return self.tree, self.name, self.email, self.date, self.message
+
+
+@dataclass(frozen=True)
+class Git:
+    path: Path
+    extra_env: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def init(cls, path: Path, *, bare: bool = False) -> "Git":
+        path.mkdir(parents=True, exist_ok=True)
+        repo = cls(path)
+        repo("init", "-q", "--template=", "-b", "patched", *(["--bare"] if bare else []))
+        _keep_bytes(path if bare else path / ".git")
+        return repo
+
+    @classmethod
+    def open(cls, path: Path) -> "Git":
+        """A repository of the user's. A folder within one is refused: it may not be meant."""
+        repo = cls(path)
+        done = repo.run("rev-parse", "--verify", "HEAD", check=False)
+        if done.returncode:
+            cause = decode(done.stderr).partition("\n")[0]
+            raise UsageError(f"{path} is not the top folder of a git clone with a commit: {cause}")
+        return repo
+
+    def clone(self, path: Path, *options: str) -> "Git":
+        """A copy with the same tags, no remote and nothing checked out."""
+        self("clone", "-q", "--template=", "--no-checkout", *options, "--", self.path, path)
+        _keep_bytes(path / ".git")
+        copy = Git(path)
+        copy("remote", "remove", "origin")
+        return copy
+
+    @property
+    def env(self) -> dict[str, str]:
+        # The ceiling keeps git from falling back to a repository that encloses a damaged one.
+        return {
+            **_environment(),
+            "GIT_CEILING_DIRECTORIES": str(self.path.parent),
+            **self.extra_env,
+        }
+
+    def run(
+        self, *args: str | Path, stdin: bytes = b"", check: bool = True
+    ) -> subprocess.CompletedProcess[bytes]:
+        return process.run(["git", *args], cwd=self.path, env=self.env, stdin=stdin, check=check)
+
+    def __call__(self, *args: str | Path, stdin: bytes = b"") -> str:
+        return decode(self.run(*args, stdin=stdin).stdout).removesuffix("\n")
+
+    def with_env(self, **env: str) -> "Git":
+        return Git(self.path, {**self.extra_env, **env})
+
+    def succeeds(self, *args: str | Path) -> bool:
+        return self.run(*args, check=False).returncode == 0
+
+    def names(self, command: str, *args: str | Path) -> list[str]:
+        """The output of a command that lists paths."""
+        return [name for name in self(command, "-z", *args).split("\0") if name]
+
+    def resolve(self, revision: str) -> str | None:
+        query = f"{revision}^{{commit}}"
+        done = self.run("rev-parse", "-q", "--verify", "--end-of-options", query, check=False)
+        return decode(done.stdout).strip() if done.returncode == 0 else None
+
+    def read(self, revision: str, path: str) -> bytes | None:
+        done = self.run("cat-file", "blob", f"{revision}:{path}", check=False)
+        return done.stdout if done.returncode == 0 else None
+
+    def changed(self, old: str, new: str, *options: str) -> list[str]:
+        return self.names("diff-tree", "-r", "--name-only", *options, old, new)
+
+    def commits(self, *revisions: str) -> list[Commit]:
+        """The commits of a range, oldest first."""
+        layout = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B"
+        options = ("--reverse", "--topo-order", "--date=raw", "--no-notes", "--no-mailmap")
+        records = (r.split("\n", 6) for r in self.names("log", layout, *options, *revisions, "--"))
+        return [Commit(r[0], tuple(r[1].split()), *r[2:]) for r in records]
+
+    def commit_tree(
+        self, tree: str, parent: str | None, message: str, *, name: str, email: str, date: str
+    ) -> str:
+        """A commit whose id follows from these arguments alone."""
+        author = self.with_env(
+            GIT_AUTHOR_NAME=name,
+            GIT_AUTHOR_EMAIL=email,
+            GIT_AUTHOR_DATE=date,
+            GIT_COMMITTER_DATE=date,
+        )
+        return author(
+            "commit-tree", tree, *(["-p", parent] if parent else []), stdin=encode(message)
+        )
+
+    @contextmanager
+    def neutral(self) -> Iterator["Git"]:
+        """A scratch repository over the same objects, with no config, refs or work tree."""
+        objects = self("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+            yield Git.init(Path(folder), bare=True).with_env(GIT_OBJECT_DIRECTORY=objects)
+
+
+def _keep_bytes(git_dir: Path) -> None:
+    (git_dir / "info").mkdir(exist_ok=True)
+    (git_dir / "info" / "attributes").write_text(_ATTRIBUTES)

@@ -1,1 +1,0 @@
-"""From a patch to a pull request that a person can submit."""

@@ -1,0 +1,68 @@
+import pytest
+
+from vllm_series.checks import unit
+from vllm_series.system.git import Git
+from world import LIMIT_TEST, LIMITS
+
+CODE = {"vllm/limits.py": LIMITS.replace("16", "8")}
+
+
+def test_a_tested_patch_and_a_docs_patch_are_proven(series):
+    rows = series.ok("prove").splitlines()[-2:]
+    assert "1 of 1 fail" in rows[0] and "1 of 1 pass" in rows[0] and "proven" in rows[0]
+    assert "docs only" in rows[1]
+    assert series.git("status", "--porcelain") == ""
+
+
+def test_a_failed_import_of_what_the_patch_adds_counts(world):
+    test = "from vllm.new import VALUE\n\n\ndef test_value():\n    assert VALUE == 1\n"
+    world.commit("Add", {"vllm/new.py": "VALUE = 1\n", "tests/test_new.py": test})
+    assert "proven" in world.ok("prove")
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        (CODE, "adds or changes no test"),
+        (CODE | {"tests/test_x.py": LIMIT_TEST.replace("== 8", "> 0")}, "pass without it"),
+        (CODE | {"tests/test_x.py": LIMIT_TEST.replace("== 8", "== 9")}, "fails with it"),
+        (
+            CODE | {"tests/test_x.py": "import pytest\n\n\ndef test_x():\n    pytest.skip()\n"},
+            "none of its tests could run",
+        ),
+        (CODE | {"tests/test_x.py": "import os\n" + LIMIT_TEST}, "rejected by ruff"),
+    ],
+    ids=["untested", "passes-before", "fails-after", "skipped", "lint"],
+)
+def test_what_is_not_proof(world, files, reason):
+    world.commit("Change", files)
+    assert reason in world.refused("prove")
+
+
+def test_a_failure_from_a_missing_dependency_does_not_count(world):
+    world.commit("Need a package", {"vllm/limits.py": "import absent_package\n" + LIMITS})
+    world.commit("Change", CODE | {"tests/test_x.py": LIMIT_TEST})
+    assert "because of the environment" in world.refused("prove", "--patch", "2")
+
+
+def test_a_test_that_the_pin_bars_is_reported_as_not_run(series):
+    with series.toml.open("a") as toml:
+        toml.write('[unit]\ngpu = ["tests/test_limit.py"]\n')
+    assert "0 passed, 0 failed, 1 skipped" in series.refused("prove", "--patch", "1")
+
+
+@pytest.mark.parametrize("choice", ["0", "3", "x", "1,,2"])
+def test_a_bad_patch_number(series, choice):
+    assert "names no patch" in series.refused("prove", "--patch", choice, status=2)
+
+
+def test_own_tests_are_those_added_or_changed_not_those_reformatted(world):
+    old = "def test_a():\n    f(1)\n\ndef test_b():\n    f(2)\n"
+    new = (
+        "def test_a():\n    f( 1 )  # same\n\n@mark\ndef test_b():\n    f(2)\n\n"
+        "def helper(): pass\n\nclass TestC:\n    async def test_c(self): pass\n"
+    )
+    world.commit("Old", {"tests/test_x.py": old})
+    world.commit("New", {"tests/test_x.py": new})
+    found = unit.own_tests(Git(world.checkout), "HEAD~", "HEAD")
+    assert found == ["tests/test_x.py::test_b", "tests/test_x.py::TestC::test_c"]
