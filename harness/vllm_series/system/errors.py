@@ -1,4 +1,4 @@
-"""The failures that a user is told about; anything else is a bug."""
+"""The failures that a user is told about. Any other exception is a bug in the harness."""
 
 
 class SeriesError(Exception):

@@ -11,7 +11,9 @@ import msgspec
 from vllm_series.checkout import apply, backup, base, export
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
-from vllm_series.commands.rebase import new_pin, survey, target
+from vllm_series.commands import new_pin
+from vllm_series.commands.rebase import survey
+from vllm_series.pins import target
 from vllm_series.commands.rebase.survey import Verdict
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins.pin import Pin

@@ -302,7 +302,7 @@ def clean_work(project: Project, force: bool) -> None:
 @click.option("--version", help="Start an empty series on this release instead.")
 def init(project: Project, version: str | None) -> None:
     """Start a series of your own: a copy of a shipped one, or an empty one."""
-    from vllm_series.commands.rebase import new_pin
+    from vllm_series.commands import new_pin
 
     folder = new_pin.empty(project, version) if version else new_pin.copy(project)
     print(f"Made {folder}; next, `vllm-series apply --pin {folder.name}`")
