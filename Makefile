@@ -1,5 +1,6 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
+init:     ; @$(call run,VERSION)
 check:    ; @$(call run,BACKEND COMPARE $(ACCURACY))
 test:     ; @$(program) $@
 test-gpu: ; @$(call run,BACKEND COMPARE $(ACCURACY))
@@ -20,11 +21,15 @@ clean:    ; @$(call run,FORCE)
 help:     ; @$(program) $@
 
 .DEFAULT_GOAL := help
-.PHONY: check test test-gpu apply build serve eval status export import prove rebase pr wheel lock bench clean help
+.PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr wheel lock bench clean help
 .NOTPARALLEL:
 
 ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN
 program := exec $(dir $(lastword $(MAKEFILE_LIST)))scripts/vllm-series
+
+# So that a hint can name the make command that was typed.
+export SERIES_MAKEFILE := $(lastword $(MAKEFILE_LIST))
+export SERIES_TYPED_IN := $(PWD)
 
 # A value counts only on make's command line: a FORCE or NAME left in the environment must not.
 # PIN and BACKEND are the exception, being handy to export.
@@ -32,7 +37,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE ARGS FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
-	ABORT UPSTREAM SIGNOFF ONLY $(ACCURACY)
+	ABORT UPSTREAM SIGNOFF ONLY VERSION $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -6,7 +6,7 @@ from vllm_series.checkout import backup, base
 from vllm_series.checkout.state import BRANCH, FORMAT, Checkout, Synced, record_of
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files, formats
+from vllm_series.system import console, files, formats, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
@@ -19,8 +19,9 @@ def apply(project: Project, *, force: bool = False) -> Checkout:
         if work and not force:
             raise SeriesError(
                 f"{checkout.path} holds work of yours and was left alone:{console.bullets(work)}",
-                "Keep it by committing it and running `make export`. "
-                "`make apply FORCE=1` saves it under a backup ref and starts afresh.",
+                f"To keep it, commit it and run {hints.command('export')}. Or run "
+                f"{hints.command('apply', force=True)}, which saves it under a backup ref and "
+                "starts afresh.",
             )
         if work:
             target = _applied(checkout.git, project)
@@ -36,7 +37,7 @@ def ensure(project: Project) -> Checkout:
             if _sync(checkout) and checkout.series_changed():
                 console.warn(
                     f"{project.pin.folder} has changed, but the checkout holds work of yours "
-                    "and is used as it stands; see `make status`"
+                    f"and is used as it stands; see {hints.command('status')}"
                 )
     return checkout
 

@@ -9,7 +9,7 @@ from vllm_series.checkout.state import BRANCH, Checkout
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.patchfiles.series import PatchFile
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files
+from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
@@ -31,8 +31,9 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
         if overwrites and (not force or checkout.synced.base_key != project.pin.base_key):
             raise SeriesError(
                 f"{folder} has changed since this checkout was made, and an export would undo that",
-                "`make apply FORCE=1` saves your commits under a backup ref, to cherry-pick from. "
-                "If only patches changed, `make export FORCE=1` saves and overwrites them.",
+                f"{hints.command('apply', force=True)} takes the new files, and saves your commits "
+                "under a backup ref to cherry-pick from. If only patch files changed, "
+                f"{hints.command('export', force=True)} saves a copy of them and overwrites them.",
             )
         new = mailbox.write(checkout.git, commits)
         if not overwrites:

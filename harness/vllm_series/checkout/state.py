@@ -9,7 +9,7 @@ import msgspec
 
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
-from vllm_series.system import console, formats
+from vllm_series.system import console, formats, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
@@ -63,7 +63,7 @@ class Checkout:
         if not record.exists():
             raise SeriesError(
                 f"{self.path} is not a checkout made by vllm-series",
-                "Move it out of the way, then run `make apply`.",
+                f"Move it out of the way, then run {hints.command('apply')}.",
             )
         return formats.load(record, Synced, newest=FORMAT)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from vllm_series.patchfiles import diffcheck, series, trailers
 from vllm_series.patchfiles.series import PatchFile
+from vllm_series.system import hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git, decode, encode
 from vllm_series.system.process import CommandError, tail
@@ -20,8 +21,8 @@ class PatchError(SeriesError):
     def __init__(self, number: int, patch: PatchFile, reason: str) -> None:
         super().__init__(
             f"{patch.name}: {reason}",
-            "Restore the file from version control. Patches are changed as commits in the "
-            "checkout, then `make export`; `make rebase` carries them to another release.",
+            "Put back the file as it was. To change a patch, change its commit in the checkout "
+            f"and run {hints.command('export')}.",
         )
         self.number, self.reason = number, reason
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.system import files
+from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 MAX_PATCH_BYTES = 64 * files.MIB
@@ -99,13 +99,13 @@ def finish_storing(folder: Path) -> None:
 
 
 def select(choice: str | None, total: int) -> list[int]:
-    """The patch numbers in `PATCH=n` or `PATCH=n,m`; all of them when it is absent."""
+    """Return the patch numbers in a choice such as "2" or "2,5"; all of them for no choice."""
     if choice is None:
         return list(range(1, total + 1))
     parts = [part.strip() for part in choice.split(",")]
     if not all(re.fullmatch(r"[0-9]{1,9}", part) and 1 <= int(part) <= total for part in parts):
         raise UsageError(
-            f"PATCH={choice} names no patch of this series, which has {total}",
-            "Give a number, or several with commas; `make status` lists them.",
+            f"{hints.option('patch', choice)} names no patch of this series, which has {total}",
+            f"Give a number, or several with commas; {hints.command('status')} lists them.",
         )
     return sorted({int(part) for part in parts})

@@ -53,6 +53,14 @@ def status(message: str) -> Status:
     return Status(parsed[1].capitalize(), parsed[2] or parsed[3] or "")
 
 
+def describe_status(message: str) -> str:
+    """Return the status as text for a table, or what is wrong with it."""
+    try:
+        return str(status(message))
+    except SeriesError as error:
+        return f"invalid ({error})"
+
+
 def live_cases(message: str) -> list[str]:
     return [case for value in values(message, LIVE_CASES) for case in value.split()]
 

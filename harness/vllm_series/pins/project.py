@@ -1,11 +1,12 @@
 """Where a run finds its series and keeps its work."""
 
+import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.pins.pin import FILE_NAME, Pin
-from vllm_series.system import files
+from vllm_series.system import files, hints
 from vllm_series.system.errors import UsageError
 
 DEFAULT_PIN = "0.6.6.post1"
@@ -33,8 +34,21 @@ class Project:
     pin: Pin
 
     @classmethod
+    def open(
+        cls,
+        root: str | os.PathLike[str] = ".",
+        pin: str | None = None,
+        *,
+        patches: str | os.PathLike[str] | None = None,
+    ) -> "Project":
+        """Open a pin. The arguments are the command line's --root, --pin and --patches."""
+        if not Path(root).is_dir():
+            raise UsageError(f"{root} is not a folder")
+        return cls.find(Path(root), pin, Path(patches) if patches else None)
+
+    @classmethod
     def find(cls, root: Path, name: str | None, patches: Path | None = None) -> "Project":
-        """`patches` is a pin's folder or a folder of pins; else the root's, then the shipped."""
+        """Look for the pin in `patches` if that is given; else in the root, then among ours."""
         if patches is None:
             own = pins_in(root / "patches")
             pins = pins_in(SHIPPED / "patches") | own
@@ -63,7 +77,7 @@ class Project:
         return self.work / "report"
 
     def resource(self, name: str) -> Path:
-        """The project's own copy of a shipped file or folder, if it has one."""
+        """Return the project's own copy of a file or folder, or else the shipped one."""
         return self.root / name if (self.root / name).exists() else SHIPPED / name
 
     def locked(self) -> AbstractContextManager[None]:
@@ -74,12 +88,12 @@ class Project:
         return INSTALLED and self.pin.folder.is_relative_to(SHIPPED)
 
     def folder_for(self, name: str) -> Path:
-        """Where a new pin goes: beside this one, unless this one is the installed copy."""
+        """Return the folder for a new pin: beside this one, unless this one is installed."""
         return (self.root / "patches" if self.is_installed_copy else self.pin.folder.parent) / name
 
     def require_own_series(self) -> None:
         if self.is_installed_copy:
             raise UsageError(
                 f"pin {self.pin.name} is the copy installed with vllm-series",
-                f"Copy it out for editing with `vllm-series init --pin {self.pin.name}`.",
+                f"Copy it out for editing with {hints.command('init', pin=self.pin.name)}.",
             )

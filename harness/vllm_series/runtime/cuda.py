@@ -9,7 +9,7 @@ from vllm_series.pins import download
 from vllm_series.pins.pin import CudaCMake, Pin
 from vllm_series.runtime import conda, gpu
 from vllm_series.runtime.job import Job
-from vllm_series.system import cache, console, files, process
+from vllm_series.system import cache, console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
 
@@ -24,7 +24,7 @@ def require_unchanged_kernels(pin: Pin, tree: Git) -> None:
     if touched:
         raise SeriesError(
             f"the release wheel's kernels would not have the changes to {console.some(touched)}",
-            "Compile them with BACKEND=cuda-source.",
+            f"Compile them with {hints.option('backend', 'cuda-source')}.",
         )
 
 
@@ -33,7 +33,9 @@ def from_wheel(job: Job) -> Path:
     pin = job.pin
     wheel = pin.config.wheel
     if wheel is None:
-        raise UsageError(f"{pin.file} names no [wheel]", "Use BACKEND=cuda-source.")
+        raise UsageError(
+            f"{pin.file} names no [wheel]", f"Use {hints.option('backend', 'cuda-source')}."
+        )
 
     def make(out: Path) -> None:
         source = set(job.tree.names("ls-tree", "-r", "--name-only", "refs/tags/base"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from vllm_series.pins import download
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.system import cache, console, files, process
+from vllm_series.system import cache, console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 
 _MAX_LOCK_BYTES = 16 * files.MIB
@@ -47,7 +47,7 @@ def ensure(pin: Pin, name: str) -> Path:
     """The folder of a pin's environment. It holds vLLM's dependencies, never vLLM."""
     spec, lock = pin.environment(name), pin.lock_file(name)
     if not lock.is_file():
-        raise UsageError(f"{lock} does not exist", f"Run `make lock PIN={pin.name}`.")
+        raise UsageError(f"{lock} does not exist", f"Run {hints.command('lock', pin=pin.name)}.")
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise UsageError("the lock files are for Linux on x86-64, and this machine is not that")
     requirements = files.read_text(lock, _MAX_LOCK_BYTES)

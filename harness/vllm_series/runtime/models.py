@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from vllm_series.system import files
+from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,7 +33,7 @@ def fetch(model: str) -> Path:
         cause = str(error).strip().partition("\n")[0]
         raise UsageError(
             f"{model} is not a folder, and could not be downloaded from the Hub: {cause}",
-            "Check the name and the network, or give a folder as MODEL.",
+            f"Check the name and the network, or give a folder as {hints.option('model')}.",
         ) from None
     return folder
 

@@ -27,9 +27,12 @@ class ServerError(SeriesError):
 
 @dataclass(frozen=True)
 class Server:
+    """A running server. `model` is the name to put in a request."""
+
     port: int
     log: Path
     child: subprocess.Popen[bytes]
+    model: str = MODEL_NAME
 
     @property
     def url(self) -> str:
@@ -62,7 +65,7 @@ def start(
     log: Path,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
-    """Yield once the server is healthy; raise with its last lines as soon as it exits."""
+    """Start a server for a test, with the pin's test arguments, in the folder of `log`."""
     port = free_port()
     command = [
         *(runtime.vllm, "serve", str(model), "--host", HOST, "--port", str(port)),
@@ -70,9 +73,24 @@ def start(
     ]
     environ = {**runtime.test_environ(), "PYTHONUNBUFFERED": "1", **(env or {})}
     environ.pop("VLLM_API_KEY", None)
+    with watch(command, port, log, env=environ, cwd=log.parent) as server:
+        yield server
+
+
+@contextmanager
+def watch(
+    command: process.Command,
+    port: int,
+    log: Path,
+    *,
+    env: Mapping[str, str],
+    cwd: Path,
+    model: str = MODEL_NAME,
+) -> Iterator[Server]:
+    """Run `command` and yield once it is healthy. If it exits first, raise with its last lines."""
     log.unlink(missing_ok=True)
-    with process.spawn(command, log, env=environ, cwd=log.parent) as child:
-        server = Server(port, log, child)
+    with process.spawn(command, log, env=env, cwd=cwd) as child:
+        server = Server(port, log, child, model)
         deadline = time.monotonic() + _START_SECONDS
         while not server.healthy():
             server.require_alive()

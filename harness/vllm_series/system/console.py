@@ -10,6 +10,10 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def out(message: str) -> None:
+    print(message, flush=True)
+
+
 def warn(message: str) -> None:
     say(f"warning: {message}")
 
@@ -27,7 +31,7 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
+    """List the first few names, and say how many more there are."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -59,8 +59,12 @@ def _environment() -> dict[str, str]:
     return env
 
 
+def require() -> None:
+    process.require("git", "Install git 2.31 or newer.")
+
+
 def decode(data: bytes) -> str:
-    """Text that encodes back to the same bytes."""
+    """Decode git's output so that `encode` gives the same bytes back, even if it is not UTF-8."""
     return data.decode(errors="surrogateescape")
 
 
@@ -88,7 +92,7 @@ class Commit:
 
     @property
     def content(self) -> tuple[str, ...]:
-        """All that a patch file carries of a commit."""
+        """The parts of a commit that a patch file records."""
         return self.tree, self.name, self.email, self.date, self.message
 
 
@@ -107,7 +111,7 @@ class Git:
 
     @classmethod
     def open(cls, path: Path) -> "Git":
-        """A repository of the user's. A folder within one is refused: it may not be meant."""
+        """Open a clone of the user's. `path` must be its top folder, not a folder within it."""
         repo = cls(path)
         done = repo.run("rev-parse", "--verify", "HEAD", check=False)
         if done.returncode:
@@ -116,7 +120,7 @@ class Git:
         return repo
 
     def clone(self, path: Path, *options: str) -> "Git":
-        """A copy with the same tags, no remote and nothing checked out."""
+        """Make a copy at `path` with the same tags, no remote and no files checked out."""
         self("clone", "-q", "--template=", "--no-checkout", *options, "--", self.path, path)
         _keep_bytes(path / ".git")
         copy = Git(path)
@@ -147,7 +151,7 @@ class Git:
         return self.run(*args, check=False).returncode == 0
 
     def names(self, command: str, *args: str | Path) -> list[str]:
-        """The output of a command that lists paths."""
+        """Run a command that lists paths, and return them."""
         return [name for name in self(command, "-z", *args).split("\0") if name]
 
     def resolve(self, revision: str) -> str | None:
@@ -163,7 +167,7 @@ class Git:
         return self.names("diff-tree", "-r", "--name-only", *options, old, new)
 
     def commits(self, *revisions: str) -> list[Commit]:
-        """The commits of a range, oldest first."""
+        """Return the commits of a range, oldest first."""
         layout = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B"
         options = ("--reverse", "--topo-order", "--date=raw", "--no-notes", "--no-mailmap")
         records = (r.split("\n", 6) for r in self.names("log", layout, *options, *revisions, "--"))
@@ -172,7 +176,7 @@ class Git:
     def commit_tree(
         self, tree: str, parent: str | None, message: str, *, name: str, email: str, date: str
     ) -> str:
-        """A commit whose id follows from these arguments alone."""
+        """Make a commit whose id depends only on these arguments, and return the id."""
         author = self.with_env(
             GIT_AUTHOR_NAME=name,
             GIT_AUTHOR_EMAIL=email,
@@ -185,7 +189,7 @@ class Git:
 
     @contextmanager
     def neutral(self) -> Iterator["Git"]:
-        """A scratch repository over the same objects, with no config, refs or work tree."""
+        """Yield a scratch repository that shares our objects, and has no config, refs or files."""
         objects = self("rev-parse", "--path-format=absolute", "--git-path", "objects")
         with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
             yield Git.init(Path(folder), bare=True).with_env(GIT_OBJECT_DIRECTORY=objects)
