@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from vllm_series.pins.pin import Pin
-from vllm_series.report.results import Case
+from vllm_series.report.results import Case, Status
 from vllm_series.runtime import environment
 from vllm_series.system import process
 
@@ -30,5 +30,7 @@ def run(pin: Pin, tree: Path, paths: Sequence[str]) -> list[Case]:
             env = environment.activated(folder)
             done = process.run([*linter.command, *chosen], cwd=tree, env=env, check=False)
             output = (done.stdout + done.stderr).decode(errors="replace")
-            cases.append(Case(name, "failed" if done.returncode else "passed", detail=output))
+            cases.append(
+                Case(name, Status.FAILED if done.returncode else Status.PASSED, detail=output)
+            )
     return cases

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from vllm_series.checks import pytest_run
 from vllm_series.pins.pin import Live
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Case
+from vllm_series.report.results import Case, Status
 from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import cache, files, formats
@@ -79,6 +79,6 @@ def run_unpatched(
     )
     folder = cache.entry("unpatched-live", key, make)
     found = msgspec.json.decode((folder / "cases.json").read_bytes(), type=list[Case])
-    if not any(case.outcome == "passed" for case in found):
+    if not any(case.outcome == Status.PASSED for case in found):
         files.remove(folder)  # More likely a broken environment than a result.
     return found

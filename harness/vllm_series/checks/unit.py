@@ -8,7 +8,7 @@ from pathlib import Path
 from vllm_series.checks import pytest_run
 from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.pins.pin import Pin
-from vllm_series.report.results import Case
+from vllm_series.report.results import Case, Status
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process
 from vllm_series.system.errors import SeriesError
@@ -53,7 +53,7 @@ def run(
     unit = pin.config.unit
     barred = unit.unavailable | ({} if gpu else dict.fromkeys(unit.gpu, "needs a GPU"))
     skipped = [
-        Case(max(name, test, key=len), "skipped", detail=f"not run: {reason}")
+        Case(max(name, test, key=len), Status.SKIPPED, detail=f"not run: {reason}")
         for name, reason in barred.items()
         for test in tests
         if belongs_to(name, test) or belongs_to(test, name)

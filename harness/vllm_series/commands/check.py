@@ -1,4 +1,4 @@
-"""`check`, `eval` and `test-gpu`: the steps in order, and the report that they fill."""
+"""The `check`, `eval` and `test-gpu` commands: their steps, and the report that those fill."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import Checkout
 from vllm_series.checks import live, unit
 from vllm_series.checks.accuracy import gate
 from vllm_series.pins.project import Project
-from vllm_series.report import results, store, text
-from vllm_series.report.results import Case, Report, Step
+from vllm_series.report import results, store
+from vllm_series.report.results import Case, Report, Status, Step
 from vllm_series.runtime import runtime
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, files
-from vllm_series.system.errors import SeriesError
+from vllm_series.system.errors import SeriesError, UsageError
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class _Run:
         self.checkout = Checkout(project)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         self.report = Report(results.FORMAT, project.pin.name, started)
-        self.errors: list[SeriesError] = []
 
     @contextmanager
     def step(self, name: str) -> Iterator[Step]:
@@ -48,8 +48,8 @@ class _Run:
         try:
             yield step
         except SeriesError as error:
-            self.errors.append(error)
-            step.status, step.summary = "failed", str(error).partition("\n")[0][:100]
+            step.error = results.Error(str(error), error.hint, isinstance(error, UsageError))
+            step.status, step.summary = Status.FAILED, str(error).partition("\n")[0][:100]
             step.detail = f"{error}\n{error.hint}".strip()
         step.seconds = round(time.monotonic() - started, 1)
 
@@ -70,11 +70,11 @@ class _Run:
             self.report.differences = self.checkout.differences()
             self.report.tree = backup.snapshot(self.checkout.git)
             step.summary = console.count(len(self.checkout.commits()), "patch")
-        if self.errors:
+        if step.error:
             return
         with self.step("build") as step:
             step.summary = self.report.backend = self.patched.backend
-        if self.errors:
+        if step.error:
             return
         if self.options.tests:
             self.unit_tests()
@@ -82,7 +82,7 @@ class _Run:
         self.engine("", {})
         for name, variables in variants.items():
             if not self.patched.on_gpu:
-                self.report.steps.append(Step(f"{name} engine", "skipped", "needs a GPU"))
+                self.report.steps.append(Step(f"{name} engine", Status.SKIPPED, "needs a GPU"))
             else:
                 self.engine(f", {name} engine", variables)
 
@@ -104,7 +104,7 @@ class _Run:
                 cases += unit.run(self.pin, self.patched, [test], log, gpu=on_gpu)
             _record(step, cases)
             if not on_gpu or not tests:
-                step.status = "skipped"
+                step.status = Status.SKIPPED
 
     def engine(self, suffix: str, variables: Mapping[str, str]) -> None:
         project, cases = self.project, self.pin.config.live.cases
@@ -123,31 +123,27 @@ class _Run:
             runs = gate.measure(project, plan, self.unpatched, self.patched, logs, variables)
             step.accuracy = gate.judge(plan, runs)
             step.status = gate.verdict(step.accuracy)
-            held = [claim.verdict == "passed" for claim in step.accuracy.claims if claim.gated]
+            held = [claim.verdict == Status.PASSED for claim in step.accuracy.claims if claim.gated]
             step.summary = f"{step.accuracy.task}: {sum(held)} of {len(held)} claims hold"
 
 
 def _record(step: Step, cases: list[Case]) -> None:
     step.cases, step.summary = cases, results.tally(cases) if cases else "no test ran"
-    step.status = "passed" if results.all_passed(cases) else "failed"
+    step.status = Status.PASSED if results.all_passed(cases) else Status.FAILED
+
+
+def plan(project: Project, **choices: Any) -> gate.Plan:
+    """Check the gate's options. One that is None gets its default."""
+    return gate.plan(project, **{key: value for key, value in choices.items() if value is not None})
 
 
 def run(project: Project, options: Options) -> Report:
-    """Run the steps, write and print the report, and raise unless all passed."""
+    """Run the steps, replace the report folder, and return the report whether it passed or not."""
     with project.locked():
         files.remove(project.report)
         current = _Run(project, options)
         current.all()
         report = current.report
-        report.passed = all(step.status in ("passed", "skipped") for step in report.steps)
+        report.passed = all(step.acceptable for step in report.steps)
         store.save(report, project.report)
-    text.show(report)
-    print(f"Report: {project.report / 'report.html'}", flush=True)
-    if current.errors:
-        raise current.errors[0]
-    if not report.passed:
-        bad = [
-            f"{s.name} {s.status}" for s in report.steps if s.status not in ("passed", "skipped")
-        ]
-        raise SeriesError(", ".join(bad), f"The logs are in {project.report / 'logs'}")
     return report

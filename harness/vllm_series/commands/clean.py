@@ -1,5 +1,6 @@
-"""`make clean`. It leaves the shared cache, backups, pull requests and unfinished rebases."""
+"""The `clean` command. It keeps the shared cache, backups, pull requests and stopped rebases."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import backup, base
@@ -9,11 +10,19 @@ from vllm_series.runtime import links
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 
-_REMADE = ("base", "bench", "eval-model", "prove", "report", "trees")
+_REMADE = ("base", "bench", "eval-model", "prove", "report", "serve", "trees")
 _CACHES = ("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 
 
-def clean(project: Project, *, force: bool) -> None:
+@dataclass(frozen=True)
+class Cleaned:
+    # The user's work for which the checkout was kept or moved, a line for each kind.
+    work: list[str]
+    moved_to: Path | None = None
+
+
+def remove(project: Project, *, force: bool) -> Cleaned:
+    """Remove what can be made again. A checkout with work is kept or, with `force`, moved."""
     with project.locked():
         for name in _REMADE:
             files.remove(project.work / name)
@@ -21,17 +30,12 @@ def clean(project: Project, *, force: bool) -> None:
         work = _all_work(checkout) if checkout.exists else []
         if not work:
             files.remove(checkout.path)
-            print(f"Cleaned {project.work}")
-        elif force:
-            saved = backup.move_aside(project, checkout.path)
-            print(f"Cleaned {project.work}; the checkout and its work are now in {saved}")
-        else:
-            print(f"Kept {checkout.path}, which holds work of yours:{console.bullets(work)}")
-            print("`make clean FORCE=1` moves it to a backup folder.")
+        moved_to = backup.move_aside(project, checkout.path) if work and force else None
+        return Cleaned(work, moved_to)
 
 
 def _all_work(checkout: Checkout) -> list[str]:
-    """Removing the checkout would lose more than a refresh does."""
+    """List all that removing the checkout would lose, which is more than a refresh overwrites."""
     try:
         found = checkout.work()
     except SeriesError:

@@ -8,7 +8,7 @@ from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
 from vllm_series.patchfiles import mailbox
 from vllm_series.pins.project import Project
-from vllm_series.system import console
+from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Commit, Git
 
@@ -36,14 +36,17 @@ def _commits(fork: Path, revisions: str) -> list[Commit]:
     repo = Git.open(fork)
     names = revisions.split("..")
     if len(names) != 2 or not names[0] or names[1].startswith("."):
-        raise UsageError(f"RANGE={revisions} is not of the form a..b", "One commit is c~1..c.")
+        raise UsageError(
+            f"{hints.option('range', revisions)} is not of the form a..b",
+            "Write the range as OLD..NEW. For the one commit c, that is c~1..c.",
+        )
     ends = [repo.resolve(name or "HEAD") for name in names]
     if None in ends:
         raise UsageError(f"{fork} has no commit {names[ends.index(None)]!r}")
     commits = repo.commits(f"--max-count={MAX_COMMITS + 1}", f"{ends[0]}..{ends[1]}")
     if not 1 <= len(commits) <= MAX_COMMITS:
         size = f"more than the limit of {MAX_COMMITS} commits" if commits else "no commit"
-        raise SeriesError(f"{revisions} holds {size}", "Its first end is the older one.")
+        raise SeriesError(f"{revisions} holds {size}", "Write the range as OLD..NEW.")
     export.require_plain(repo, commits)
     return commits
 
@@ -75,8 +78,9 @@ def _add(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -
             first, last = commits[0][1][:12], commits[-1][1][:12]
             raise SeriesError(
                 f"{original.label} conflicts in {console.some(picked.conflicts)}",
-                "Nothing was imported. If the files are local to the fork, name them in DROP=. "
-                f"Else resolve it in the checkout: `git cherry-pick {first}~1..{last}`.",
+                "Nothing was imported. If those files belong only in the fork, name them in "
+                f"{hints.option('drop')}. Otherwise resolve it in the checkout: "
+                f"`git cherry-pick {first}~1..{last}`.",
             )
     added = tree.commits(f"{head}..HEAD")
     export.verify(tree, head, added, mailbox.write(tree, added))

@@ -11,9 +11,9 @@ import tomlkit
 
 from vllm_series.checkout import apply, base
 from vllm_series.pins import target
-from vllm_series.pins.target import Target
 from vllm_series.pins.pin import FILE_NAME, FORMAT, Download, Pin
 from vllm_series.pins.project import Project
+from vllm_series.pins.target import Target
 from vllm_series.runtime import environment
 from vllm_series.system import files
 from vllm_series.system.errors import SeriesError, UsageError

@@ -1,37 +1,41 @@
-"""`make status`."""
+"""The `status` command."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 from vllm_series.checkout import apply
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.project import Project
-from vllm_series.system import console
-from vllm_series.system.errors import SeriesError
 
 
-def _upstream_status(message: str) -> str:
-    try:
-        return str(trailers.status(message))
-    except SeriesError as error:
-        return f"invalid ({error})"
+@dataclass(frozen=True)
+class Patch:
+    subject: str
+    upstream: str
+    exported: bool
 
 
-def show(project: Project) -> None:
+@dataclass(frozen=True)
+class Overview:
+    version: str
+    checkout: Path
+    patches: list[Patch]
+    # How the checkout differs from the patch files.
+    differences: list[str]
+    stashes: int
+
+
+def read(project: Project) -> Overview:
     checkout = apply.ensure(project)
     synced = checkout.synced
     exported = {commit.content for commit in checkout.git.commits(f"{synced.base}..{synced.tip}")}
-    rows = [
-        (
-            str(n),
-            c.subject,
-            _upstream_status(c.message),
-            "" if c.content in exported else "unexported",
-        )
-        for n, c in enumerate(checkout.commits(), start=1)
-    ]
-    print(f"vLLM {project.pin.config.version}, {console.count(len(rows), 'patch')}\n")
-    console.table(("#", "Patch", "Upstream status", ""), rows)
-    if differences := checkout.differences():
-        print(f"\n{checkout.path} differs from the patch files:{console.bullets(differences)}")
-    else:
-        print(f"\n{checkout.path} matches the patch files.")
-    if stashes := checkout.git("stash", "list").splitlines():
-        print(f"It also holds {console.count(len(stashes), 'stash')}.")
+    return Overview(
+        version=project.pin.config.version,
+        checkout=checkout.path,
+        patches=[
+            Patch(c.subject, trailers.describe_status(c.message), c.content in exported)
+            for c in checkout.commits()
+        ],
+        differences=checkout.differences(),
+        stashes=len(checkout.git("stash", "list").splitlines()),
+    )

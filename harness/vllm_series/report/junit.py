@@ -5,24 +5,23 @@ from collections.abc import Iterator
 
 from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from vllm_series.checks.pytest_run import error_line
-from vllm_series.report.results import Case, Outcome, Report, Status, Step
+from vllm_series.report.results import Case, Report, Status, Step, error_line
 from vllm_series.report.text import figures
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_OUTCOMES: dict[Status, Outcome] = {"passed": "passed", "skipped": "skipped"}
+_OUTCOMES = {Status.PASSED: Status.PASSED, Status.SKIPPED: Status.SKIPPED}
 
 
 def _cases(step: Step) -> Iterator[Case]:
     yield from step.cases
     for claim in step.accuracy.claims if step.accuracy else ():
-        outcome = _OUTCOMES.get(claim.verdict, "failed") if claim.gated else "skipped"
+        outcome = _OUTCOMES.get(claim.verdict, Status.FAILED) if claim.gated else Status.SKIPPED
         numbers = f"{figures(claim.paired)}\n" if claim.paired else ""
         yield Case(claim.name, outcome, detail=f"{numbers}{claim.verdict}: {claim.reason}")
     # A step with no tests, or one that failed although none of its tests did, stands for itself.
-    outcome = _OUTCOMES.get(step.status, "failed")
-    shown = any(case.outcome == "failed" for case in step.cases)
-    if not step.accuracy and (not step.cases or (outcome == "failed" and not shown)):
+    outcome = _OUTCOMES.get(step.status, Status.FAILED)
+    shown = any(case.outcome == Status.FAILED for case in step.cases)
+    if not step.accuracy and (not step.cases or (outcome == Status.FAILED and not shown)):
         yield Case(step.name, outcome, step.seconds, f"{step.detail}\n{step.summary}")
 
 
@@ -32,8 +31,8 @@ def render(report: Report) -> bytes:
         suite = TestSuite(step.name)
         for case in _cases(step):
             entry = TestCase(_NOT_XML.sub("?", case.id), step.name, case.seconds)
-            if case.outcome != "passed":
-                kind = Failure if case.outcome == "failed" else Skipped
+            if case.outcome != Status.PASSED:
+                kind = Failure if case.outcome == Status.FAILED else Skipped
                 result = kind(_NOT_XML.sub("?", error_line(case)))
                 result.text = _NOT_XML.sub("?", case.detail)
                 entry.result = [result]

@@ -1,21 +1,33 @@
 """What a run found, as plain data. `Report` is the format of report.json."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import Final, Literal
 
 from msgspec import Struct
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
-Outcome = Literal["passed", "failed", "skipped"]
-Verdict = Literal["passed", "failed", "inconclusive"]
-Status = Literal["passed", "failed", "inconclusive", "skipped"]
+
+class Status(StrEnum):
+    """The result of a test, a claim or a step. Each member equals its text in report.json."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+
+    @classmethod
+    def of(cls, passed: bool) -> "Status":
+        return cls.PASSED if passed else cls.FAILED
 
 
 class Case(Struct, frozen=True):
+    """One test. `detail` is its failure, or the reason why it was skipped."""
+
     id: str
-    outcome: Outcome
+    outcome: Status
     seconds: float = 0.0
     detail: str = ""
 
@@ -36,8 +48,10 @@ class Paired(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True):
+    """Something that the gate tested. Only a `gated` claim can fail the run."""
+
     name: str
-    verdict: Verdict
+    verdict: Status
     reason: str
     gated: bool = True
     paired: Paired | None = None
@@ -50,35 +64,63 @@ class Accuracy(Struct, frozen=True):
     notes: list[str] = []
 
 
+class Error(Struct, frozen=True):
+    """The error that stopped a step."""
+
+    message: str
+    hint: str = ""
+    missing_prerequisite: bool = False
+
+
 class Step(Struct):
     name: str
-    status: Status = "passed"
+    status: Status = Status.PASSED
     summary: str = ""
     seconds: float = 0.0
     detail: str = ""
     cases: list[Case] = []
+    # The same cases on the unpatched release. They are shown, and decide nothing.
     unpatched: list[Case] = []
     accuracy: Accuracy | None = None
+    error: Error | None = None
+
+    @property
+    def acceptable(self) -> bool:
+        return self.status in (Status.PASSED, Status.SKIPPED)
 
 
 class Report(Struct):
-    format: Literal[1]
+    """The result of `check`, `eval` or `test-gpu`."""
+
+    format: Literal[1, 2]
     pin: str
     started: str
     backend: str = ""
+    # The git id of the files that were checked.
     tree: str = ""
+    # How those files differ from the patch files.
     differences: list[str] = []
     steps: list[Step] = []
     passed: bool = False
 
 
+def failures(cases: Iterable[Case]) -> list[Case]:
+    return [case for case in cases if case.outcome == Status.FAILED]
+
+
 def tally(cases: Sequence[Case]) -> str:
     counts = Counter(case.outcome for case in cases)
-    skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
-    return f"{counts['passed']} passed, {counts['failed']} failed{skipped}"
+    skipped = f", {counts[Status.SKIPPED]} skipped" if counts[Status.SKIPPED] else ""
+    return f"{counts[Status.PASSED]} passed, {counts[Status.FAILED]} failed{skipped}"
 
 
 def all_passed(cases: Sequence[Case]) -> bool:
-    """Running no test, or skipping every one, is not passing."""
-    outcomes = {case.outcome for case in cases}
-    return "passed" in outcomes and "failed" not in outcomes
+    """Return whether no test failed and at least one ran."""
+    return {case.outcome for case in cases} - {Status.SKIPPED} == {Status.PASSED}
+
+
+def error_line(case: Case) -> str:
+    """Return the most telling line of a failure: pytest's first `E` line, or else the last."""
+    lines = [line for line in case.detail.splitlines() if line.strip()]
+    marked = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return marked[0] if marked else lines[-1].strip() if lines else ""

@@ -1,7 +1,6 @@
 """The summary on the terminal."""
 
-from vllm_series.checks.pytest_run import error_line
-from vllm_series.report.results import Claim, Paired, Report
+from vllm_series.report.results import Claim, Paired, Report, Status, error_line
 from vllm_series.system import console
 
 _MOST_FAILURES = 10
@@ -23,24 +22,24 @@ def headline(claim: Claim) -> str:
 
 def show(report: Report) -> None:
     for step in report.steps:
-        failed = [case for case in step.cases if case.outcome == "failed"]
+        failed = [case for case in step.cases if case.outcome == Status.FAILED]
         for case in failed[:_MOST_FAILURES]:
-            print(f"FAILED {case.id}: {error_line(case)[:200]}")
+            console.out(f"FAILED {case.id}: {error_line(case)[:200]}")
         if len(failed) > _MOST_FAILURES:
-            print(f"... and {len(failed) - _MOST_FAILURES} more in {step.name}")
+            console.out(f"... and {len(failed) - _MOST_FAILURES} more in {step.name}")
         if step.accuracy:
-            print(f"\n{step.accuracy.task} on {step.accuracy.model}")
+            console.out(f"\n{step.accuracy.task} on {step.accuracy.model}")
             for claim in step.accuracy.claims:
-                print(f"  {headline(claim)}")
+                console.out(f"  {headline(claim)}")
                 if claim.paired:
-                    print(f"    {figures(claim.paired)}")
+                    console.out(f"    {figures(claim.paired)}")
             for note in step.accuracy.notes:
-                print(f"  {note}")
-    print()
+                console.out(f"  {note}")
+    console.out("")
     rows = [(s.name, s.status, console.duration(s.seconds), s.summary) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:
-        print(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
-    print(
+        console.out(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
+    console.out(
         f"\n{'PASSED' if report.passed else 'FAILED'}: vLLM {report.pin} {report.backend}".rstrip()
     )

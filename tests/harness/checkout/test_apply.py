@@ -178,7 +178,7 @@ def test_work_is_never_overwritten_without_force_and_a_backup(series, work):
     series.patch(2).unlink()
 
     output = series.refused("apply")
-    assert description in output and "FORCE=1" in output
+    assert description in output and "--force" in output
     assert description in series.ok("status")
     assert description in series.ok("clean")
     assert (series.checkout / name).read_text() == "mine"

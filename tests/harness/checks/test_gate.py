@@ -91,4 +91,4 @@ def test_spaces_after_the_last_word_are_not_the_answer(tmp_path):
 
 def test_without_data_or_a_hub_it_says_how_to_get_them(world):
     output = world.refused("eval", "--task", "gsm8k", status=2, env={"HF_HUB_OFFLINE": "1"})
-    assert "DATA=" in output and "openai/gsm8k" in output
+    assert "--data" in output and "openai/gsm8k" in output

@@ -48,7 +48,7 @@ def test_the_clone_gains_one_branch_and_nothing_else_changes(world, clone):
     folder = world.work / "pr/lower-the-limit"
     git(clone, "bundle", "verify", folder / "lower-the-limit.bundle")
     assert (folder / "0001-lower-the-limit.patch").exists()
-    assert "SIGNOFF=1" in output and "https://example.org/1" in output
+    assert "--signoff" in output and "https://example.org/1" in output
 
     text = description(world)
     assert text.startswith("https://example.org/1")

@@ -50,7 +50,7 @@ def conflicted(series, release):
     command = ("rebase", "--to", release({"vllm/limits.py": LIMITS.replace("16", "32")}))
     output = series.refused(*command)
     assert "conflict: vllm/limits.py" in output and "clean" in output
-    assert "cherry-pick --continue" in output and "ABORT=1" in output
+    assert "cherry-pick --continue" in output and "--abort" in output
     assert not (series.pin.parent / "2.0").exists()
     return command, series.work / "rebase/2.0/vllm"
 

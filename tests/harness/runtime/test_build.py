@@ -85,7 +85,7 @@ def test_test_gpu_stops_at_once_without_a_usable_gpu(with_cuda, tmp_path, answer
     (tmp_path / "bin/nvidia-smi").chmod(0o755)
     env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     output = with_cuda.refused("test-gpu", status=2, env=env)
-    assert reason in output and "make check" in output
+    assert reason in output and "vllm-series check" in output
 
 
 def test_the_wheel_is_reproducible_and_names_its_series(with_cuda, tmp_path):

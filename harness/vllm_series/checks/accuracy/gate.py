@@ -11,7 +11,7 @@ from vllm_series.checks.accuracy import lm_eval, stats, tasks, thresholds
 from vllm_series.checks.accuracy.lm_eval import Answers
 from vllm_series.checks.accuracy.tasks import Dataset
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Accuracy, Claim, Verdict
+from vllm_series.report.results import Accuracy, Claim, Status
 from vllm_series.runtime import environment, models, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import cache, console, files, process
@@ -136,8 +136,12 @@ def judge(plan: Plan, runs: Runs) -> Accuracy:
     return Accuracy(plan.model, task.name, claims, notes)
 
 
-def verdict(accuracy: Accuracy) -> Verdict:
+def verdict(accuracy: Accuracy) -> Status:
     verdicts = {claim.verdict for claim in accuracy.claims if claim.gated}
     return (
-        "failed" if "failed" in verdicts else "passed" if verdicts == {"passed"} else "inconclusive"
+        Status.FAILED
+        if Status.FAILED in verdicts
+        else Status.PASSED
+        if verdicts == {"passed"}
+        else Status.INCONCLUSIVE
     )

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.stats import binom, norm
 
-from vllm_series.report.results import Paired, Verdict
+from vllm_series.report.results import Paired, Status
+from vllm_series.system import hints
 from vllm_series.system.errors import UsageError
 
 
@@ -20,7 +21,10 @@ class Design:
 
     def __post_init__(self) -> None:
         if not (0 < self.alpha < 0.5 and 0.5 <= self.power < 1 and 0 < self.margin < 1):
-            raise UsageError("ALPHA must be in (0, 0.5), POWER in [0.5, 1) and MARGIN in (0, 1)")
+            alpha, power, margin = map(hints.option, ("alpha", "power", "margin"))
+            raise UsageError(
+                f"{alpha} must be in (0, 0.5), {power} in [0.5, 1) and {margin} in (0, 1)"
+            )
 
     @property
     def z(self) -> float:
@@ -97,36 +101,36 @@ def samples_needed(paired: Paired, design: Design) -> int:
     return max(math.ceil((spread / design.margin) ** 2), paired.samples + 1)
 
 
-def _undecided(paired: Paired, design: Design) -> tuple[Verdict, str]:
+def _undecided(paired: Paired, design: Design) -> tuple[Status, str]:
     needed = samples_needed(paired, design)
-    return "inconclusive", f"{paired.samples} samples cannot decide; about {needed} are needed"
+    return Status.INCONCLUSIVE, f"{paired.samples} samples cannot decide; about {needed} are needed"
 
 
-def _floor(paired: Paired, design: Design) -> tuple[Verdict, str] | None:
+def _floor(paired: Paired, design: Design) -> tuple[Status, str] | None:
     right = round(paired.before * paired.samples)
     if paired.before > design.margin and mcnemar(right, 0) <= design.alpha:
         return None
-    return "inconclusive", (
+    return Status.INCONCLUSIVE, (
         f"the baseline, {right} right of {paired.samples}, is too near zero to show a drop; "
         "use more samples, an easier task or a larger model"
     )
 
 
-def no_harm(paired: Paired, design: Design) -> tuple[Verdict, str]:
+def no_harm(paired: Paired, design: Design) -> tuple[Status, str]:
     significant = paired.p_value <= design.alpha
     floor = _floor(paired, design)
     if paired.low > -design.margin and not floor:
         smaller = ", though there is a significant smaller one" if significant else ""
-        return "passed", f"a drop of {design.margin:g} is ruled out{smaller}"
+        return Status.PASSED, f"a drop of {design.margin:g} is ruled out{smaller}"
     if significant:
-        return "failed", "the score dropped significantly"
+        return Status.FAILED, "the score dropped significantly"
     return floor or _undecided(paired, design)
 
 
-def drop_expected(paired: Paired, design: Design) -> tuple[Verdict, str]:
+def drop_expected(paired: Paired, design: Design) -> tuple[Status, str]:
     if paired.p_value <= design.alpha:
-        return "passed", "the score is significantly lower, as the penalty should make it"
+        return Status.PASSED, "the score is significantly lower, as the penalty should make it"
     floor = _floor(paired, design)
     if paired.low > -design.margin and not floor:
-        return "failed", f"the penalty has no effect: a drop of {design.margin:g} is ruled out"
+        return Status.FAILED, f"the penalty has no effect: a drop of {design.margin:g} is ruled out"
     return floor or _undecided(paired, design)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checks.accuracy import recall
-from vllm_series.system import files
+from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 MAX_SAMPLES = 100_000
@@ -83,13 +83,15 @@ def load(name: str, data: Path | None, limit: int | None) -> Dataset:
     if name not in TASKS:
         raise UsageError(f"there is no task {name!r}", f"Tasks: {', '.join(TASKS)}.")
     if limit is not None and not 1 <= limit <= MAX_SAMPLES:
-        raise UsageError(f"LIMIT must be between 1 and {MAX_SAMPLES}, not {limit}")
+        raise UsageError(
+            f"{hints.option('limit')} must be between 1 and {MAX_SAMPLES}, not {limit}"
+        )
     task = TASKS[name]
     limit = limit or task.default_samples
     if task.hub is None:
         return Dataset(task, limit, {"test": recall.documents()[:limit]})
     hint = (
-        f"Give DATA=folder, where the folder holds "
+        f"Give {hints.option('data', 'FOLDER')}, where the folder holds "
         f"{' and '.join(f'{name}/{split}.jsonl' for split in task.splits)} from the data set "
         f"{task.hub[0]}: one JSON object a line, with {' and '.join(task.fields)}."
     )
@@ -122,7 +124,9 @@ def _rows(path: Path, fields: tuple[str, ...], hint: str) -> list[dict[str, str]
             except ValueError as error:
                 raise SeriesError(f"{path}, line {number}: not JSON ({error})", hint) from None
             for field in fields:
-                if not (isinstance(row, dict) and isinstance(row.get(field), str) and row[field]):
+                if not (
+                    isinstance(row, dict) and isinstance(row.get(field), str) and row[field].strip()
+                ):
                     raise SeriesError(f"{path}, line {number}: no text in {field!r}", hint)
             rows.append({field: row[field].rstrip() for field in fields})
     if not rows:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from vllm_series.report.results import Claim
+from vllm_series.report.results import Claim, Status
 from vllm_series.system import formats
 from vllm_series.system.formats import Strict
 
@@ -35,7 +35,7 @@ class Score(Strict, frozen=True):
         within = abs(score - self.expected) <= self.tolerance + 1e-9
         origin = "measured here" if self.source == "measured" else "taken from upstream"
         reason = f"{score:.3f}; expected {self.expected:g} ±{self.tolerance:g}, {origin}"
-        return Claim(name, "passed" if within else "failed", reason)
+        return Claim(name, Status.PASSED if within else Status.FAILED, reason)
 
 
 class Calibrated(Strict, frozen=True):

@@ -1,8 +1,9 @@
-"""`make bench`. docs/performance.md has the method and the figures."""
+"""The list of benchmarks. docs/performance.md has the method and the figures."""
 
 from vllm_series.commands.bench import commands, serving
+from vllm_series.commands.bench.measure import Comparison
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files, process
+from vllm_series.system import console, files
 from vllm_series.system.errors import UsageError
 
 _BENCHMARKS = {
@@ -15,7 +16,7 @@ _BENCHMARKS = {
 }
 
 
-def run(project: Project, only: str | None) -> None:
+def measure(project: Project, only: str | None) -> list[Comparison]:
     names = [name.strip() for name in only.split(",")] if only else list(_BENCHMARKS)
     if unknown := [name for name in names if name not in _BENCHMARKS]:
         raise UsageError(
@@ -29,6 +30,4 @@ def run(project: Project, only: str | None) -> None:
                 files.scratch(project.work / "bench") as scratch,
             ):
                 found += _BENCHMARKS[name](project, scratch)
-    print(f"\nvLLM {project.pin.name} on {process.cores()} cores; times are medians\n")
-    header = ("Ours / reference", "Ours", "Reference", "Ratio", "Spread", "Goal")
-    console.table(header, [comparison.row() for comparison in found])
+    return found

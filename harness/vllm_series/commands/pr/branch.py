@@ -9,7 +9,7 @@ from vllm_series.checkout import rewrite
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
 from vllm_series.commands.pr.identity import Identity
-from vllm_series.system import console
+from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Commit, Git, encode
 
@@ -79,7 +79,8 @@ class Builder:
             return {}
         everything, stopped = self.build(range(1, max(self.chosen) + 1), strict=False)
         if stopped:
-            raise SeriesError(stopped, "Nothing was changed. `make rebase TO=` resolves conflicts.")
+            rebase = hints.command("rebase", to="CLONE")
+            raise SeriesError(stopped, f"Nothing was changed. Resolve it in {rebase}.")
         # Applying is cheap to try and testing is not, so test only if applying is not enough.
         needed = self._prune(everything, lambda numbers: problem(numbers, test=False))
         if problem([*needed, *self.chosen], test=True) and not problem(everything, test=True):

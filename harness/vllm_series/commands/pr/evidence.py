@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_series.checkout.state import Checkout
-from vllm_series.checks import lint, prove, pytest_run, unit
+from vllm_series.checks import lint, prove, unit
 from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.branch import GENERATED
-from vllm_series.report import store
-from vllm_series.report.results import Accuracy, Case
+from vllm_series.report import results, store
+from vllm_series.report.results import Accuracy, Case, Status
 from vllm_series.runtime import runtime
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError
@@ -54,8 +54,8 @@ class Collector:
             ):
                 log = self.logs / "candidate.log"
                 self._tested[content] = unit.run(pin, built, tests, log, gpu=built.on_gpu)
-        failed = [case for case in self._tested.get(content, []) if case.outcome == "failed"]
-        return f"{failed[0].id} fails ({pytest_run.error_line(failed[0])[:120]})" if failed else ""
+        failed = [case for case in self._tested.get(content, []) if case.outcome == Status.FAILED]
+        return f"{failed[0].id} fails ({results.error_line(failed[0])[:120]})" if failed else ""
 
     def collect(self) -> Evidence:
         pin, tip = self.checkout.project.pin, self.tree.commits("-1", "HEAD")[0]

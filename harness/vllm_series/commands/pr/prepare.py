@@ -1,6 +1,5 @@
-"""`make pr`. It pushes nothing, and in the user's clone it adds one branch and no more."""
+"""The steps of `pr`. It pushes nothing, and in the user's clone it only adds one branch."""
 
-import shlex
 import shutil
 from dataclasses import dataclass
 from itertools import count
@@ -13,8 +12,9 @@ from vllm_series.commands.pr.description import Submission
 from vllm_series.commands.pr.identity import Identity
 from vllm_series.patchfiles import mailbox, series, trailers
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files
-from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.report import results
+from vllm_series.system import console, files, hints
+from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
 
 _EARLIER = "earlier"
@@ -34,7 +34,7 @@ class Output:
         return bool(self.clone and self.clone("for-each-ref", f"refs/heads/{name}"))
 
     def names(self) -> tuple[str | None, str]:
-        """The branch of the last run, if any, and a name that no run has used."""
+        """Return the branch name of the last run, if any, and a name that no run has used."""
         earlier = None
         for version in count(1):
             name = self.folder.name + (f"-v{version}" if version > 1 else "")
@@ -44,13 +44,42 @@ class Output:
         return earlier, name
 
 
-def run(
+@dataclass(frozen=True)
+class PullRequest:
+    submission: Submission
+    branch: str
+    folder: Path
+    clone: Path | None
+    # How the branch differs from that of the last run, if there was one.
+    changes: str
+    left_to_do: list[str]
+
+    @property
+    def failing(self) -> list[str]:
+        proof = self.submission.evidence.proof
+        return [case.id for case in results.failures([*proof.after, *proof.linters])]
+
+    @property
+    def commands(self) -> list[list[str]]:
+        """The commands with which a person submits it."""
+        push = ["git", "push", "-u", "origin", self.branch]
+        create = ["gh", "pr", "create", "--repo", "vllm-project/vllm"]
+        create += ["--title", self.submission.title, "--body-file", str(self.folder / "PR.md")]
+        if self.clone:
+            return [["cd", str(self.clone)], push, ["git", "switch", self.branch], create]
+        am = ["git", "am", "-k", "--keep-cr", *sorted(map(str, self.folder.glob("*.patch")))]
+        return [["git", "switch", "-c", self.branch], am, push, create]
+
+
+def make(
     project: Project, choice: str, upstream: Path | None, *, signoff: bool, backend: str | None
-) -> None:
+) -> PullRequest:
+    """Build a branch of the chosen patches, test it, and write its description."""
     clone = Git.open(upstream) if upstream else None
     user = identity.find(upstream or project.root)
     if signoff and user is None:
-        raise UsageError("SIGNOFF=1 needs your own git identity, and there is none", identity.HINT)
+        option = hints.option("signoff", True)
+        raise UsageError(f"{option} needs your own git identity, and there is none", identity.HINT)
     with project.locked(), files.scratch(project.work / "trees" / "pr") as scratch:
         checkout = apply.ensure(project)
         export.require_settled(checkout)
@@ -79,16 +108,14 @@ def run(
         if clone:
             quiet = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
             clone("fetch", *quiet, "--no-prune", tree.path, f"refs/heads/{name}:refs/heads/{name}")
-        _tell(output, submission, name, changes, _left_to_do(submission, tree, target))
-    proof = submission.evidence.proof
-    if failed := [case.id for case in (*proof.after, *proof.linters) if case.outcome == "failed"]:
-        raise SeriesError(f"the branch is not ready to submit; failing: {console.some(failed)}")
+        left_to_do = _left_to_do(submission, tree, target)
+    return PullRequest(submission, name, output.folder, upstream, changes, left_to_do)
 
 
 def _scratch_tree(
     checkout: Checkout, clone: Git | None, user: Identity | None, path: Path
 ) -> tuple[Git, str]:
-    """A tree that has both histories, and the commit that the branch starts from."""
+    """Return a clone with our history and upstream's, and the commit that the branch starts at."""
     target = clone("rev-parse", "HEAD") if clone else checkout.synced.base
     tree = (clone or checkout.git).clone(path, "--shared", "--no-tags")
     tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
@@ -115,7 +142,7 @@ def _range_diff(output: Output, tree: Git, target: str, earlier: str) -> str:
 def _write(
     output: Output, submission: Submission, tree: Git, target: str, name: str, logs: Path
 ) -> None:
-    """The last run's files, which the user may have edited, move to earlier/<its branch>/."""
+    """Write the files. Those of the last run may have been edited, so they move to earlier/."""
     folder = output.folder
     with files.scratch(folder.with_name(f".{folder.name}.new")) as stage:
         files.write(stage / "PR.md", description.render(submission, rules.template(tree.path)))
@@ -163,29 +190,3 @@ def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
         "Search upstream's open issues and pull requests: this must duplicate none.",
         "Read PR.md, supply what is marked missing, and tick only the boxes that are true.",
     ]
-
-
-def _tell(output: Output, submission: Submission, name: str, changes: str, todo: list[str]) -> None:
-    for notice in submission.notices:
-        print(notice)
-    print(f"Branch {name}" + (f" in {output.clone.path}:" if output.clone else ":"))
-    for number, commit in submission.patches.items():
-        why = f"\n      needed: {submission.needed[number]}" if number in submission.needed else ""
-        print(f"  patch {number}: {commit.subject}{why}")
-    print(f"Files: {output.folder}")
-    if changes:
-        print(f"\n{changes}")
-    print(f"\nLeft for you to do:{console.bullets(todo)}\n")
-    if output.clone:
-        commands = [["cd", str(output.clone.path)]]
-        print("Then, with your fork as `origin`:")
-    else:
-        patches = sorted(map(str, output.folder.glob("*.patch")))
-        commands = [["git", "switch", "-c", name], ["git", "am", "-k", "--keep-cr", *patches]]
-        print("Then, in a clone of your fork (UPSTREAM=clone makes the branch there for you):")
-    commands.append(["git", "push", "-u", "origin", name])
-    create = ["gh", "pr", "create", "--repo", "vllm-project/vllm", "--title", submission.title]
-    commands.append([*create, "--body-file", str(output.folder / "PR.md")])
-    commands[-1:-1] = [["git", "switch", name]] if output.clone else []
-    for command in commands:
-        print(f"  {shlex.join(command)}", flush=True)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.pin import Environment, Pin
 from vllm_series.runtime import environment
-from vllm_series.system import files
+from vllm_series.system import files, hints
 from vllm_series.system.git import PLACEHOLDER_EMAIL, Commit
 
 _GUIDES = ("docs/contributing/*.md", "docs/source/contributing/*", "CONTRIBUTING.md")
@@ -46,7 +46,8 @@ def authorship_problems(tree: Path, commits: Sequence[Commit]) -> list[str]:
         problems.append("Set your git identity and run this again: the author is a placeholder.")
     unsigned = [c for c in commits if not trailers.values(c.message, "Signed-off-by")]
     if unsigned and (tree / "DCO").exists():
-        problems.append("Read the DCO and, if you can certify it, run this again with SIGNOFF=1.")
+        option = hints.option("signoff", True)
+        problems.append(f"Read the DCO and, if you can certify it, run this again with {option}.")
     return problems
 
 

@@ -1,8 +1,9 @@
-"""`make rebase`: carry the series to a new pin. The old pin and its checkout are only read."""
+"""The steps of `rebase`. The old pin and its checkout are only read."""
 
-import shlex
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Final, Literal
 
@@ -13,12 +14,12 @@ from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
 from vllm_series.commands import new_pin
 from vllm_series.commands.rebase import survey
-from vllm_series.pins import target
 from vllm_series.commands.rebase.survey import Verdict
 from vllm_series.patchfiles import mailbox, series
+from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files, formats
+from vllm_series.system import console, files, formats, hints
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
 
@@ -51,45 +52,42 @@ class Rebase:
         formats.save(self.folder / "progress.json", progress)
 
 
-def run(
-    project: Project,
-    to: str,
-    name: str | None,
-    *,
-    behaviour: bool,
-    abort: bool,
-    backend: str | None,
-) -> None:
-    wanted = target.find(to, project.pin.config.version)
+@dataclass(frozen=True)
+class Rebased:
+    verdicts: list[Verdict]
+    # The new pin's folder, and how many patches it has.
+    folder: Path
+    patches: int = 0
+    # The conflict at which the rebase stopped, if it did.
+    stopped: SeriesError | None = None
+
+
+def _locate(project: Project, wanted: target.Target, name: str | None) -> tuple[Rebase, Path]:
     if name and Path(name).name != name:
-        raise UsageError(f"NAME={name} is a path, not a name")
+        raise UsageError(f"{hints.option('name', name)} is a path, not a name")
     result = project.folder_for(name or wanted.version)
-    rebase = Rebase(project.work / "rebase" / result.name)
-    again = [
-        "make",
-        "rebase",
-        f"PIN={project.pin.name}",
-        f"TO={to}",
-        *([f"NAME={name}"] if name else []),
-    ]
+    return Rebase(project.work / "rebase" / result.name), result
+
+
+def carry(
+    project: Project, to: str, name: str | None, *, behaviour: bool, backend: str | None
+) -> Rebased:
+    """Begin a rebase, or continue the one that stopped at a conflict."""
+    wanted = target.find(to, project.pin.config.version)
+    rebase, result = _locate(project, wanted, name)
     with project.locked():
-        if abort:
-            return _abort(project, rebase)
         new_pin.require_free(result)
         if not rebase.folder.exists():
             _begin(project, wanted, rebase, backend, behaviour=behaviour)
         elif behaviour:
-            console.warn("BEHAVIOUR=1 counts when a rebase begins; this one is being continued")
+            option = hints.option("behaviour", True)
+            console.warn(f"{option} counts only when a rebase begins; this one is being continued")
         progress = rebase.load()
         try:
-            _advance(rebase, progress, shlex.join(again))
-        finally:
-            _show(progress.verdicts)
-        count = _finish(rebase, result)
-    pin = shlex.quote(f"PIN={result.name}")
-    print(f"\nMade {result} with {console.count(count, 'patch')}.")
-    print(f"Next: `make lock {pin}`, then `make check {pin}`.")
-    return None
+            _advance(rebase, progress, partial(hints.command, "rebase", to=to, name=name))
+        except SeriesError as error:
+            return Rebased(progress.verdicts, result, stopped=error)
+        return Rebased(progress.verdicts, result, _finish(rebase, result))
 
 
 def _begin(
@@ -115,12 +113,12 @@ def _begin(
         Rebase(stage).save(Progress(FORMAT, verdicts, repo("rev-parse", "HEAD")))
 
 
-def _advance(rebase: Rebase, progress: Progress, again: str) -> None:
+def _advance(rebase: Rebase, progress: Progress, again: Callable[..., str]) -> None:
     repo = rebase.repo
     how = (
         f"In {repo.path}, resolve it, `git add` the files and run `git cherry-pick --continue` "
-        f"(`--skip` drops the patch). Then continue with `{again}`, "
-        f"or give up with `{again} ABORT=1`."
+        f"(`--skip` drops the patch). Then continue with {again()}, "
+        f"or give up with {again(abort=True)}."
     )
     edits = uncommitted_in(repo)
     if progress.stopped:
@@ -153,18 +151,6 @@ def _advance(rebase: Rebase, progress: Progress, again: str) -> None:
         rebase.save(progress)
 
 
-def _show(verdicts: list[Verdict]) -> None:
-    rows = [
-        (str(number), v.subject, v.content.replace(", ", ",\n  "), v.behaviour)
-        for number, v in enumerate(verdicts, start=1)
-    ]
-    console.table(("#", "Patch", "By content", "By behaviour"), rows)
-    if all(verdict.behaviour == "not checked" for verdict in verdicts):
-        print(
-            "\nBehaviour was not checked; BEHAVIOUR=1 runs each patch's live cases on the new base."
-        )
-
-
 def _finish(rebase: Rebase, result: Path) -> int:
     repo = rebase.repo
     start = repo("rev-parse", base.TAG)
@@ -182,8 +168,10 @@ def _finish(rebase: Rebase, result: Path) -> int:
     return len(patches)
 
 
-def _abort(project: Project, rebase: Rebase) -> None:
-    if not rebase.folder.exists():
-        raise UsageError(f"no rebase to {rebase.folder.name} is under way")
-    saved = backup.move_aside(project, rebase.folder)
-    print(f"Gave up the rebase; what it held is in {saved}")
+def give_up(project: Project, to: str, name: str | None) -> Path:
+    """Move a stopped rebase among the backups, and return its new folder."""
+    rebase, _ = _locate(project, target.find(to, project.pin.config.version), name)
+    with project.locked():
+        if not rebase.folder.exists():
+            raise UsageError(f"no rebase to {rebase.folder.name} is under way")
+        return backup.move_aside(project, rebase.folder)

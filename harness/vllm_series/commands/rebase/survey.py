@@ -10,6 +10,8 @@ from vllm_series.checks import live, pytest_run
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
+from vllm_series.report import results
+from vllm_series.report.results import Status
 from vllm_series.runtime import environment, runtime
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
@@ -64,14 +66,14 @@ def by_behaviour(
     selectors = list(dict.fromkeys([live.SMOKE, *(case for c in named.values() for case in c)]))
     with console.progress(f"Live tests on unpatched {project.pin.config.version}"):
         cases = live.run_unpatched(project, built, selectors, logs)
-    if not any(case.outcome == "passed" for case in cases):
-        cause = pytest_run.error_line(cases[0]) if cases else "no test ran"
+    if not any(case.outcome == Status.PASSED for case in cases):
+        cause = results.error_line(cases[0]) if cases else "no test ran"
         raise SeriesError(f"no live case passes on the new release: {cause}", f"See {logs}")
     for verdict in verdicts:
         own = [
             c for c in cases if any(pytest_run.belongs_to(c.id, s) for s in named[verdict.commit])
         ]
-        passed = sum(case.outcome == "passed" for case in own)
+        passed = sum(case.outcome == Status.PASSED for case in own)
         verdict.behaviour = f"{passed} of {len(own)} cases pass" if own else "names no live cases"
         if own and passed == len(own):
             verdict.behaviour += ": already upstream"

@@ -1,0 +1,86 @@
+"""The commands that check a series."""
+
+from typing import Any
+
+import click
+
+from vllm_series.cli import show
+from vllm_series.cli.options import FOLDER, Function, Job, backend_option, switch
+from vllm_series.pins.project import Project
+
+JOB = Job("Check it")
+
+compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
+
+
+def accuracy_options(function: Function) -> Function:
+    for option in (
+        click.option("--margin", type=float, help="The drop in score to rule out (default 0.03)."),
+        click.option("--power", type=float, help="The power of the test (default 0.8)."),
+        click.option("--alpha", type=float, help="The false-alarm rate (default 0.05)."),
+        click.option("--model", help="The gate's model: a Hub id or a folder."),
+        click.option("--limit", type=int, help="How many documents to score."),
+        click.option("--data", type=FOLDER, help="A local copy of the public data sets."),
+        click.option("--task", help="recall, lambada or gsm8k."),
+    ):
+        function = option(function)
+    return function
+
+
+@JOB.command("check")
+@backend_option
+@compare_option
+@accuracy_options
+def check(project: Project, backend: str | None, compare: bool, **accuracy: Any) -> None:
+    """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
+    from vllm_series.commands import check
+
+    options = check.Options(backend, check.plan(project, **accuracy), compare=compare)
+    show.report(project, check.run(project, options))
+
+
+@JOB.command("eval")
+@backend_option
+@accuracy_options
+def evaluate(project: Project, backend: str | None, **accuracy: Any) -> None:
+    """Run the accuracy gate alone."""
+    from vllm_series.commands import check
+
+    options = check.Options(backend, check.plan(project, **accuracy), tests=False)
+    show.report(project, check.run(project, options))
+
+
+@JOB.command("test-gpu")
+@click.option("--backend", default="cuda", help="A CUDA backend; any other rehearses the run.")
+@compare_option
+@accuracy_options
+def test_gpu(project: Project, backend: str, compare: bool, **accuracy: Any) -> None:
+    """Run `check` on a GPU, with upstream's GPU tests and a larger model."""
+    from vllm_series.checks import preflight
+
+    preflight.require_gpu(project.pin, backend)
+    from vllm_series.commands import check
+
+    chosen = {key: value for key, value in accuracy.items() if value is not None}
+    plan = check.plan(project, **(preflight.UPSTREAM_ACCURACY | chosen))
+    options = check.Options(backend, plan, compare=compare, gpu=True)
+    show.report(project, check.run(project, options))
+
+
+@JOB.command("prove")
+@click.option("--patch", help="A number, or several with commas (default: all).")
+@backend_option
+def prove_series(project: Project, patch: str | None, backend: str | None) -> None:
+    """Show that each patch's tests fail without it and pass with it."""
+    from vllm_series.commands import prove
+
+    show.proofs(project, prove.of_series(project, patch, backend))
+
+
+@JOB.command("bench")
+@click.option("--only", help="The benchmarks to run, with commas between (default: all).")
+def bench(project: Project, only: str | None) -> None:
+    """Measure the figures in docs/performance.md."""
+    from vllm_series.commands.bench import suite
+
+    show.benchmarks(project, suite.measure(project, only))

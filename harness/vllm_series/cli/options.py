@@ -1,0 +1,117 @@
+"""The program's command group, and the options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vllm_series import __version__
+from vllm_series.pins.project import Project, default_root
+from vllm_series.system import git, hints
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
+
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+# Whether an error is shown with its traceback.
+verbose = False
+
+
+@dataclass
+class Job:
+    """A heading in the help, and the names of the commands under it."""
+
+    title: str
+    names: list[str] = field(default_factory=list)
+
+    def command(self, name: str, **settings: Any) -> Decorator:
+        """Register a command that works on a pin."""
+        self.names.append(name)
+        return command(name, **settings)
+
+    def command_without_pin(self, name: str) -> Callable[[Function], click.Command]:
+        self.names.append(name)
+        return cli.command(name)
+
+
+class _ByJob(click.Group):
+    """A group whose help lists the commands job by job."""
+
+    jobs: list[Job]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        listed = {name for job in self.jobs for name in job.names}
+        for job in [*self.jobs, Job("More", sorted(self.commands.keys() - listed))]:
+            rows = [(f"{n:<8}", self.commands[n].get_short_help_str(88)) for n in job.names]
+            if rows:
+                with formatter.section(job.title):
+                    formatter.write_dl(rows)
+
+
+def switch(name: str, description: str, *, default: bool = False, **settings: Any) -> Decorator:
+    """Return a flag that also takes make's form: --force, --force 1 or --force 0."""
+    return click.option(
+        name,
+        type=bool,
+        is_flag=False,
+        flag_value=True,
+        default=default,
+        metavar="[1|0]",
+        help=description,
+        **settings,
+    )
+
+
+def _remember_verbose(_context: click.Context, _option: click.Parameter, value: bool) -> None:
+    global verbose
+    verbose = verbose or value
+
+
+verbose_option = switch(
+    "--verbose", "Show the traceback of an error.", expose_value=False, callback=_remember_verbose
+)
+
+
+@click.group(cls=_ByJob, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name=hints.PROGRAM)
+@click.option(
+    "--verbose", is_flag=True, expose_value=False, callback=_remember_verbose, hidden=True
+)
+def cli() -> None:
+    """Apply, build and prove a patch series for vLLM.
+
+    In a clone, `make X NAME=value` is the same as `vllm-series X --name value`.
+    `vllm-series X --help` lists the options of X.
+    """
+
+
+def command(name: str, **settings: Any) -> Decorator:
+    """Register a command whose function is handed the chosen pin as a `Project`."""
+
+    def register(function: Function) -> Function:
+        @cli.command(name, **settings)
+        @click.option("--pin", help="Which release, with its series, to work on.")
+        @click.option("--patches", type=FOLDER, help="Your own pin's folder, or a folder of pins.")
+        @click.option("--root", type=FOLDER, help="The folder that holds patches/ and work/.")
+        @verbose_option
+        @wraps(function)
+        def run(pin: str | None, patches: Path | None, root: Path | None, **rest: Any) -> None:
+            with hints.using(pin=pin, patches=patches, root=root):
+                git.require()
+                function(Project.find(root or default_root(), pin, patches), **rest)
+
+        return run
+
+    return register
+
+
+backend_option = click.option(
+    "--backend", help="One of the pin's backends (default: cuda with a usable GPU, else cpu)."
+)
+force_option = switch(
+    "--force", "Go ahead although work of yours is in the way; it is saved first."
+)

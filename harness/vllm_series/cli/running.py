@@ -1,0 +1,49 @@
+"""The commands that run the patched vLLM, or package it."""
+
+import click
+
+from vllm_series.cli.options import Job, backend_option
+from vllm_series.pins.project import Project
+from vllm_series.system import console
+
+JOB = Job("Run and deploy it")
+
+
+@JOB.command("build")
+@backend_option
+def build(project: Project, backend: str | None) -> None:
+    """Install the environment and compile the kernels."""
+    from vllm_series.commands import serve
+
+    console.out(f"vLLM {project.pin.name} is built for {serve.build(project, backend).backend}")
+
+
+@JOB.command("serve")
+@backend_option
+@click.option("--model", help="A Hub id or a folder (default: the pin's test model).")
+@click.option("--args", default="", help="More arguments for `vllm serve`, quoted as in a shell.")
+def serve(project: Project, backend: str | None, model: str | None, args: str) -> None:
+    """Run the patched `vllm serve`, on loopback unless its arguments name a host."""
+    from vllm_series.commands import serve
+
+    serve.in_foreground(project, model, args, backend)
+
+
+@JOB.command("run", context_settings={"allow_interspersed_args": False})
+@backend_option
+@click.option("--base", is_flag=True, help="Use the unpatched release.")
+@click.argument("cmd", nargs=-1, required=True)
+def run_command(project: Project, backend: str | None, base: bool, cmd: tuple[str, ...]) -> None:
+    """Run any command in the built environment, as in `run -- python -c ...`."""
+    from vllm_series.commands import serve
+
+    serve.execute(project, cmd, backend, unpatched=base)
+
+
+@JOB.command("wheel")
+@backend_option
+def make_wheel(project: Project, backend: str | None) -> None:
+    """Write an installable wheel of the patched vLLM to dist/."""
+    from vllm_series.commands import wheel
+
+    console.out("\n".join(map(str, wheel.make(project, backend))))

@@ -1,0 +1,147 @@
+"""Printing what the commands return. A result that is a failure is printed, and then raised."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vllm_series.system import console, hints, process
+from vllm_series.system.errors import SeriesError, UsageError
+
+if TYPE_CHECKING:
+    from vllm_series.checks.prove import Proof
+    from vllm_series.commands.bench.measure import Comparison
+    from vllm_series.commands.clean import Cleaned
+    from vllm_series.commands.pr.prepare import PullRequest
+    from vllm_series.commands.rebase.command import Rebased
+    from vllm_series.commands.status import Overview
+    from vllm_series.pins.project import Project
+    from vllm_series.report.results import Report
+
+
+def status(found: Overview) -> None:
+    console.out(f"vLLM {found.version}, {console.count(len(found.patches), 'patch')}\n")
+    rows = [
+        (str(number), patch.subject, patch.upstream, "" if patch.exported else "unexported")
+        for number, patch in enumerate(found.patches, start=1)
+    ]
+    console.table(("#", "Patch", "Upstream status", ""), rows)
+    if found.differences:
+        differences = console.bullets(found.differences)
+        console.out(f"\n{found.checkout} differs from the patch files:{differences}")
+    else:
+        console.out(f"\n{found.checkout} matches the patch files.")
+    if found.stashes:
+        console.out(f"It also holds {console.count(found.stashes, 'stash')}.")
+
+
+def cleaned(project: Project, found: Cleaned) -> None:
+    if found.moved_to:
+        console.out(
+            f"Cleaned {project.work}. The checkout and its work are now in {found.moved_to}"
+        )
+    elif found.work:
+        work = console.bullets(found.work)
+        console.out(f"Kept {project.checkout}, which holds work of yours:{work}")
+        console.out(f"{hints.command('clean', force=True)} moves it to a backup folder.")
+    else:
+        console.out(f"Cleaned {project.work}")
+
+
+def report(project: Project, found: Report) -> None:
+    from vllm_series.report import text
+
+    text.show(found)
+    console.out(f"Report: {project.report / 'report.html'}")
+    if stopped := next((step for step in found.steps if step.error), None):
+        assert stopped.error
+        kind = UsageError if stopped.error.missing_prerequisite else SeriesError
+        raise kind(stopped.error.message, stopped.error.hint)
+    if not found.passed:
+        bad = ", ".join(f"{step.name} {step.status}" for step in found.steps if not step.acceptable)
+        raise SeriesError(bad, f"The logs are in {project.report / 'logs'}")
+
+
+def _proof_row(number: int, proof: Proof) -> Sequence[str]:
+    from vllm_series.report.results import Status, tally
+
+    ran = sum(case.outcome != Status.SKIPPED for case in proof.before)
+    linted = [case.outcome == Status.PASSED for case in proof.linters]
+    return (
+        str(number),
+        proof.new.subject,
+        f"{len(proof.failed_first)} of {ran} fail" if ran else "-",
+        tally(proof.after) if proof.after else "-",
+        f"{sum(linted)} of {len(linted)} pass" if linted else "none ran",
+        "NOT PROVEN" if proof.problem else "docs only" if proof.docs_only else "proven",
+    )
+
+
+def proofs(project: Project, found: dict[int, Proof]) -> None:
+    from vllm_series.report.results import failures
+
+    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict")
+    console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
+    for number, proof in found.items():
+        for case in failures(proof.linters):
+            console.say(f"\npatch {number}, {case.id}:\n{process.tail(case.detail)}")
+    if problems := [f"patch {n}: {proof.problem}" for n, proof in found.items() if proof.problem]:
+        raise SeriesError(
+            f"not proven:{console.bullets(problems)}", f"The logs are in {project.work / 'prove'}"
+        )
+
+
+def rebased(found: Rebased) -> None:
+    rows = [
+        (str(number), v.subject, v.content.replace(", ", ",\n  "), v.behaviour)
+        for number, v in enumerate(found.verdicts, start=1)
+    ]
+    console.table(("#", "Patch", "By content", "By behaviour"), rows)
+    if all(verdict.behaviour == "not checked" for verdict in found.verdicts):
+        option = hints.option("behaviour", True)
+        console.out(f"\nBehaviour was not checked. {option} runs each patch's live cases too.")
+    if found.stopped:
+        raise found.stopped
+    name = found.folder.name
+    console.out(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
+    console.out(
+        f"Next, run {hints.command('lock', pin=name)}, then {hints.command('check', pin=name)}."
+    )
+
+
+def given_up(backup: Path) -> None:
+    console.out(f"Gave up the rebase. What it held is now in {backup}")
+
+
+def pull_request(found: PullRequest) -> None:
+    submission, clone = found.submission, found.clone
+    for notice in submission.notices:
+        console.out(notice)
+    console.out(f"Branch {found.branch}" + (f" in {clone}:" if clone else ":"))
+    for number, commit in submission.patches.items():
+        why = f"\n      needed: {submission.needed[number]}" if number in submission.needed else ""
+        console.out(f"  patch {number}: {commit.subject}{why}")
+    console.out(f"Files: {found.folder}")
+    if found.changes:
+        console.out(f"\n{found.changes}")
+    console.out(f"\nLeft for you to do:{console.bullets(found.left_to_do)}\n")
+    if clone:
+        console.out("Then, with your fork as `origin`:")
+    else:
+        console.out(
+            f"Then, in a clone of your fork ({hints.option('upstream')} does this for you):"
+        )
+    for command in found.commands:
+        console.out(f"  {shlex.join(command)}")
+    if found.failing:
+        raise SeriesError(
+            f"the branch is not ready to send; failing: {console.some(found.failing)}"
+        )
+
+
+def benchmarks(project: Project, found: Sequence[Comparison]) -> None:
+    console.out(f"\nvLLM {project.pin.name} on {process.cores()} cores; times are medians\n")
+    header = ("Ours / reference", "Ours", "Reference", "Ratio", "Spread", "Goal")
+    console.table(header, [comparison.row() for comparison in found])
