@@ -71,7 +71,7 @@ class Checkout:
         formats.save(record_of(self.path), synced)
 
     def commits(self) -> list[Commit]:
-        """One commit a patch, as the checkout stands."""
+        """Return the commits after `base`, oldest first."""
         return self.git.commits(f"{self.synced.base}..HEAD")
 
     def operation(self) -> str | None:

@@ -1,13 +1,14 @@
-"""`make wheel`: the built tree as a wheel, with the versions that it was tested with."""
+"""The `wheel` command: the built tree as a wheel, and the package versions it was tested with."""
 
+import email
+import email.policy
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vllm_series.checkout import apply, backup
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
@@ -17,10 +18,11 @@ from vllm_series.system import console, files, process
 from vllm_series.system.git import Git
 
 _ZIP_EPOCH = "315532800"
+_METADATA_POLICY = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
 def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
-    """The wheel and its constraints file. The same inputs give the same bytes."""
+    """Write the wheel and its constraints file. The same inputs give the same bytes."""
     pin = project.pin
     with project.locked(), files.scratch(project.work / "trees" / "wheel") as scratch:
         checkout = apply.ensure(project)
@@ -63,21 +65,20 @@ def _copy_package(tree: Git, target: Path) -> None:
 
 
 def _metadata(tree: Path, version: str, locked: dict[str, str], backend: Backend) -> str:
-    """The release's, less the requirements that this backend's environment does without."""
+    """Return PKG-INFO without the requirements that the lock lacks."""
     source = tree / "PKG-INFO"
-    if not source.exists():  # A git tree: the lock is all that is known of its needs.
-        needs = "".join(f"Requires-Dist: {name}\n" for name in locked)
-        return f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n{needs}"
-    headers, _, description = files.read_text(source).partition("\n\n")
-
-    def keep(found: re.Match[str]) -> str:
-        needed = Requirement(found[1])
-        return found[0] if needed.marker or canonicalize_name(needed.name) in locked else ""
-
-    headers = re.sub(r"^Requires-Dist: (.*)\n", keep, headers.rstrip() + "\n", flags=re.MULTILINE)
-    headers = re.sub(r"^Version: .*", f"Version: {version}", headers, flags=re.MULTILINE)
-    headers += "".join(f"Requires-Dist: {needed}\n" for needed in backend.requires)
-    return f"{headers}\n{description}"
+    text = files.read_text(source) if source.exists() else "Metadata-Version: 2.1\nName: vllm\n"
+    info = email.message_from_string(text, policy=_METADATA_POLICY)
+    # A git tree has no PKG-INFO, so the lock is all that is known of its needs.
+    stated = info.get_all("Requires-Dist", []) if source.exists() else locked
+    needs = [r for r in map(Requirement, stated) if r.marker or canonicalize_name(r.name) in locked]
+    del info["Version"], info["Requires-Dist"]
+    info["Version"] = version
+    for needed in [*map(str, needs), *backend.requires]:
+        info["Requires-Dist"] = needed
+    description = str(info.get_payload())
+    info.set_payload("")
+    return info.as_string() + description
 
 
 def _wheel_file(pin: Pin, backend: Backend) -> str:
@@ -86,8 +87,7 @@ def _wheel_file(pin: Pin, backend: Backend) -> str:
     if isinstance(backend, PythonOnly):
         tags = ["py3-none-any"]
     elif isinstance(backend, CudaWheel) and pin.config.wheel:
-        interpreter, abi, platforms = pin.config.wheel.filename.removesuffix(".whl").split("-")[-3:]
-        tags = [f"{interpreter}-{abi}-{platform}" for platform in platforms.split(".")]
+        tags = sorted(map(str, parse_wheel_filename(pin.config.wheel.filename)[3]))
     pure = str(isinstance(backend, PythonOnly)).lower()
     lines = ["Wheel-Version: 1.0", "Generator: vllm-series", f"Root-Is-Purelib: {pure}"]
     return "".join(f"{line}\n" for line in (*lines, *(f"Tag: {tag}" for tag in tags)))

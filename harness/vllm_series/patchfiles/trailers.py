@@ -1,9 +1,13 @@
 """The trailers in a patch's message that the harness reads."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git, encode
 
 STATUS = "Upstream-Status"
 LIVE_CASES = "Live-Cases"
@@ -23,24 +27,38 @@ class Status:
         return f"{self.state} [{self.detail}]" if self.detail else self.state
 
 
-def _line(key: str) -> re.Pattern[str]:
-    return re.compile(rf"^{key}:[ \t]*(.*(?:\n[ \t]+\S.*)*)\n?", re.IGNORECASE | re.MULTILINE)
+@lru_cache(maxsize=4096)
+def parse(message: str) -> Sequence[tuple[str, str]]:
+    """Return each trailer's key and value. git decides what is a trailer and what is prose."""
+    output = Git(Path("/"))("interpret-trailers", "--parse", "--no-divider", stdin=encode(message))
+    pairs = (line.partition(":") for line in output.split("\n") if line)
+    return [(key, " ".join(value.split())) for key, _, value in pairs]
 
 
 def values(message: str, key: str) -> list[str]:
-    body = message.partition("\n")[2]
-    return [" ".join(value.split()) for value in _line(key).findall(body)]
+    if key.lower() not in message.lower():  # Spares a process for most messages.
+        return []
+    return [value for name, value in parse(message) if name.lower() == key.lower()]
 
 
 def without(message: str, *keys: str) -> str:
-    subject, _, body = message.partition("\n")
-    for key in keys:
-        body = _line(key).sub("", body)
-    return f"{subject}\n{body}".rstrip() + "\n"
+    """Return the message without the trailers that have one of these keys."""
+    message = message.rstrip() + "\n"
+    if present := [re.escape(key) for key in keys if values(message, key)]:
+        # Trailers are in the last paragraph, and a line that starts with a blank continues one.
+        start = [*re.finditer(r"\n[ \t\r]*\n", message)][-1].end()
+        trailer = rf"(?im)^(?:{'|'.join(present)})[ \t]*:.*\n(?:[ \t].*\n)*"
+        message = message[:start] + re.sub(trailer, "", message[start:])
+    return message.rstrip() + "\n"
+
+
+def prose(message: str) -> str:
+    """Return the message without its subject and its trailers."""
+    return without(message, *(key for key, _ in parse(message))).partition("\n")[2].strip()
 
 
 def status(message: str) -> Status:
-    """A patch is `Pending` unless it says otherwise."""
+    """Return a patch's upstream status, which is `Pending` unless a trailer says otherwise."""
     stated = values(message, STATUS)
     if not stated:
         return Status("Pending")
@@ -66,7 +84,7 @@ def live_cases(message: str) -> list[str]:
 
 
 def ai_assistance(message: str) -> list[str]:
-    """The trailers that declare help from an AI."""
+    """Return the trailers that declare help from an AI."""
     declared = [
         f"{key}: {v}" for key in ("Assisted-by", "Generated-by") for v in values(message, key)
     ]

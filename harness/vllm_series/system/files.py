@@ -20,7 +20,7 @@ GIB = 2**30
 
 
 def digest(*parts: str | bytes) -> str:
-    """A short key that differs whenever any part does."""
+    """Return a short key that changes whenever any part does."""
     total = hashlib.sha256()
     for part in parts:
         data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
@@ -34,7 +34,7 @@ def sha256(path: Path) -> str:
 
 
 def files_under(root: Path, names: Iterable[str] = (".",)) -> list[Path]:
-    """The files at or under each of `names`, sorted, without Python's bytecode."""
+    """Return the files at or under each of `names`, sorted, without Python's bytecode."""
     found = (path for name in names for path in (root / name, *(root / name).rglob("*")))
     return sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
 
@@ -50,7 +50,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with any BOM and line ends."""
+    """Read text as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     data = read_bytes(path, limit)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -62,7 +62,7 @@ def read_text(path: Path, limit: int = MIB) -> str:
 
 
 def write(path: Path, data: str | bytes) -> None:
-    """Replace `path` in one step."""
+    """Replace `path` in one step, so that a reader sees the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -73,7 +73,7 @@ def write(path: Path, data: str | bytes) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a folder. It loses its name first, so no half-removed one is taken for whole."""
+    """Remove a folder. Rename it first, so that an interruption leaves no partial folder."""
     doomed = path.with_name(f".{path.name}.removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if path.exists():
@@ -83,7 +83,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def scratch(path: Path) -> Iterator[Path]:
-    """An empty folder that is removed afterwards. The caller's lock makes its name safe."""
+    """Yield an empty folder, and remove it afterwards. The caller must hold a lock over `path`."""
     remove(path)
     path.mkdir(parents=True)
     try:
@@ -94,7 +94,7 @@ def scratch(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """A folder to fill, which replaces `target` only if the block succeeds."""
+    """Yield a folder to fill, which replaces `target` only if the block succeeds."""
     with scratch(target.with_name(f".{target.name.lstrip('.')}.partial")) as stage:
         yield stage
         remove(target)

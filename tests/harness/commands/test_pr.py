@@ -142,8 +142,37 @@ def test_accuracy_is_quoted_only_for_the_tree_that_it_was_measured_on(series, cl
 
 def test_linter_versions_are_read_from_the_tree(tmp_path):
     hooks = (
+        "repos:\n"
         "- repo: https://example.org/astral-sh/ruff-pre-commit\n  rev: f368fb  # frozen: v0.17.2\n"
-        "- repo: https://example.org/pre-commit/mirrors-mypy\n  rev: v1.20.2\n"
+        "- repo: https://example.org/pre-commit/mirrors-mypy\n  rev: 'v1.20.2'\n"
     )
     write(tmp_path, {".pre-commit-config.yaml": hooks, "requirements-lint.txt": "yapf==0.32.0\n"})
     assert rules.linter_versions(tmp_path) == {"ruff": "0.17.2", "mypy": "1.20.2", "yapf": "0.32.0"}
+
+
+WORKFLOW = r"""pattern='^(\[[^][]+\])+ +[^[:space:]].*$'"""
+
+
+@pytest.mark.parametrize(
+    ("title", "by_list", "by_pattern"),
+    [("[Bugfix] x", True, True), ("[Perf] x", False, True), ("[Bugfix]x", True, False)],
+)
+def test_a_title_is_held_to_the_rule_of_that_tree(tmp_path, title, by_list, by_pattern):
+    write(tmp_path, {"CONTRIBUTING.md": "- `[Bugfix]` for fixes.\n"})
+    assert (rules.title_problems(tmp_path, title) == []) is by_list
+    write(tmp_path, {".github/workflows/pr-title.yml": WORKFLOW})
+    assert (rules.title_problems(tmp_path, title) == []) is by_pattern
+
+
+def test_the_description_is_ready_to_send_but_for_what_is_marked(world, tmp_path):
+    template = (
+        "PLEASE FILL IN THE PR DESCRIPTION HERE\n\n```\n# Purpose\n```\n\nPurpose\n---\n\n"
+        "**BEFORE SUBMITTING, PLEASE READ <the guide>**\n"
+    )
+    guide = "- Why this does not duplicate an existing PR.\n"
+    changes = {".github/PULL_REQUEST_TEMPLATE.md": template, "docs/contributing/ai.md": guide}
+    world.change_limit(trailers="Assisted-by: AI")
+    world.ok("pr", "--patch", "1", "--upstream", upstream_clone(tmp_path / "clone", **changes))
+    text = description(world)
+    assert "PLEASE" not in text and "Purpose\n---\n\nIt was too high." in text
+    assert "**Missing:** say why this does not duplicate" in text

@@ -1,10 +1,14 @@
-"""PR.md: the tree's own template, filled with what is known and nothing else."""
+"""PR.md: upstream's own template, filled in. What only a person can say is marked as missing."""
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from markdown_it import MarkdownIt
+
+from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.evidence import Evidence
 from vllm_series.patchfiles import trailers
 from vllm_series.report import text as report_text
@@ -23,7 +27,10 @@ _SECTIONS = {
     "Test result": r"result",
     "Details": r"details",
 }
-_PLACEHOLDER = re.compile(r"^FILL IN THE PR DESCRIPTION HERE.*$", re.MULTILINE)
+# Lines of a template that instruct the author, and that the author is meant to delete.
+_INSTRUCTION = re.compile(
+    r"^(?:(?:PLEASE )?FILL IN |FIX #x+|\*\*BEFORE SUBMITTING, PLEASE READ).*\n*", re.MULTILINE
+)
 _AI_CHECKBOX = re.compile(r"^- \[ \](?= AI assistance was used)", re.MULTILINE)
 
 
@@ -45,6 +52,10 @@ class Submission:
         return self.chosen[0].subject
 
     @property
+    def ai_assisted(self) -> bool:
+        return any(trailers.ai_assistance(commit.message) for commit in self.patches.values())
+
+    @property
     def notices(self) -> list[str]:
         """A line for each patch that upstream has, or has been sent, already."""
         wording = {"Merged": "is already merged upstream", "Submitted": "was already submitted"}
@@ -58,7 +69,7 @@ class Submission:
 
 
 def _plain(text: str) -> str:
-    """Text that Markdown shows as it is, rather than as HTML, a heading or a checkbox."""
+    """Escape text so that Markdown does not show it as HTML, a heading or a checkbox."""
     parts = re.split(r"(`[^`\n]+`)", text)
     parts[::2] = [part.replace("<", "&lt;") for part in parts[::2]]
     return re.sub(r"^( {0,3})(#|```|[-*] \[[ xX]\])", r"\1\\\2", "".join(parts), flags=re.MULTILINE)
@@ -70,9 +81,7 @@ def _fenced(text: str) -> str:
 
 
 def _why(commit: Commit) -> str:
-    paragraphs = commit.message.strip().split("\n\n")[1:]
-    if paragraphs and re.fullmatch(r"([\w-]+: .*(\n[ \t].*)*\n?)+", paragraphs[-1]):
-        paragraphs.pop()
+    paragraphs = trailers.prose(commit.message).split("\n\n")
     joined = [
         p if re.search(r"^\s|^[-*\d]", p, re.MULTILINE) else " ".join(p.split()) for p in paragraphs
     ]
@@ -136,6 +145,11 @@ def _sections(submission: Submission) -> dict[str, str]:
         for commit in submission.patches.values()
         if (declared := trailers.ai_assistance(commit.message))
     ]
+    if submission.ai_assisted and rules.asks_about_duplicates(submission.tree):
+        details.append(
+            "**Missing:** say why this does not duplicate an existing pull request. "
+            "Only you can, after searching the open ones."
+        )
     command = " \\\n    ".join(["pytest", *found.tests])
     return {
         "Purpose": "\n\n".join(purpose),
@@ -146,32 +160,41 @@ def _sections(submission: Submission) -> dict[str, str]:
     }
 
 
+def _headings(page: str) -> Iterator[tuple[str, int]]:
+    """Yield the text of each heading, and the number of the line that follows it."""
+    for opening, inline in itertools.pairwise(MarkdownIt().parse(page)):
+        if opening.type == "heading_open" and opening.map:
+            yield inline.content, opening.map[1]
+
+
 def render(submission: Submission, template: str) -> str:
     sections = _sections(submission)
-    page = re.sub(r"^FIX #x+.*\n*", "", template, flags=re.MULTILINE)
-    page = re.sub(r"<!--.*?-->[ \t]*\n*", "", page, flags=re.DOTALL)
-    if any(trailers.ai_assistance(commit.message) for commit in submission.patches.values()):
-        page = _AI_CHECKBOX.sub("- [x]", page)  # A fact that the trailers state; the rest are not.
-    if not re.search(_SECTIONS["Test plan"], page, re.IGNORECASE):
-        sections["Test result"] = (
-            f"{sections.pop('Test plan')}\n\n{sections['Test result']}".strip()
-        )
+    page = _INSTRUCTION.sub("", re.sub(r"<!--.*?-->[ \t]*\n*", "", template, flags=re.DOTALL))
+    if submission.ai_assisted:
+        page = _AI_CHECKBOX.sub(
+            "- [x]", page
+        )  # The trailers state this; the other boxes they don't.
+    headings = list(_headings(page))
 
-    inserts, homeless = {}, []
+    def line_under(name: str) -> int | None:
+        found = (line for text, line in headings if re.search(_SECTIONS[name], text, re.IGNORECASE))
+        return next(found, None)
+
+    if line_under("Test plan") is None:
+        plan = sections.pop("Test plan")
+        sections["Test result"] = f"{plan}\n\n{sections['Test result']}".strip()
+    inserts: dict[int, str] = {}
+    homeless = []
     for name, body in sections.items():
-        heading = re.search(rf"^#+ .*({_SECTIONS[name]}).*$", page, re.IGNORECASE | re.MULTILINE)
-        if heading and heading.end() not in inserts:
-            inserts[heading.end()] = body
+        if (line := line_under(name)) is not None and line not in inserts:
+            inserts[line] = body
         elif body:
             homeless.append(f"## {name}\n\n{body}")
-    extra = "\n\n".join(homeless)
-    if inserts:  # What has no heading of its own follows the first section that has one.
-        inserts[min(inserts)] += f"\n\n{extra}" if extra else ""
-        for position in sorted(inserts, reverse=True):
-            page = f"{page[:position]}\n\n{inserts[position]}\n\n{page[position:].lstrip()}"
-    elif _PLACEHOLDER.search(page):
-        page = _PLACEHOLDER.sub(lambda _: extra, page)
-    else:
-        page = f"{extra}\n\n{page}"
+    # A section with no heading of its own follows the first that has one, or opens the page.
+    first = min(inserts, default=0)
+    inserts[first] = "\n\n".join(filter(None, [inserts.get(first), *homeless]))
+    lines = page.split("\n")
+    for line in sorted(inserts, reverse=True):
+        lines[line:] = ["", inserts[line], "", "\n".join(lines[line:]).lstrip("\n")]
     notices = "".join(f"{_plain(notice)}\n\n" for notice in submission.notices)
-    return f"{notices}{page.strip()}\n"
+    return notices + "\n".join(lines).strip() + "\n"

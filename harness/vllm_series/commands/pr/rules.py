@@ -1,21 +1,21 @@
 """Upstream's rules for a pull request, read from the tree that it is for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import yaml
 from msgspec.structs import replace
 
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.pin import Environment, Pin
 from vllm_series.runtime import environment
-from vllm_series.system import files, hints
+from vllm_series.system import files, git, hints, process
+from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, Commit
 
 _GUIDES = ("docs/contributing/*.md", "docs/source/contributing/*", "CONTRIBUTING.md")
-_HOOK = re.compile(
-    r"repo: \S+/(?:mirrors-)?(\w+)(?:-pre-commit)?\n +rev: (?:\S+ +# frozen: )?v?([\d.]+)\s"
-)
+_TITLE_WORKFLOW = ".github/workflows/pr-title.yml"
 
 
 def _read(path: Path | None) -> str:
@@ -27,9 +27,24 @@ def template(tree: Path) -> str:
     return _read(next(found, None))
 
 
+def _guides(tree: Path) -> str:
+    return "".join(_read(path) for pattern in _GUIDES for path in sorted(tree.glob(pattern)))
+
+
+def asks_about_duplicates(tree: Path) -> bool:
+    """Return whether a description of AI-assisted work must say why it is no duplicate."""
+    return re.search(r"why .* not .*duplicate", _guides(tree), re.IGNORECASE) is not None
+
+
 def title_problems(tree: Path, title: str) -> list[str]:
-    guides = "".join(_read(path) for pattern in _GUIDES for path in sorted(tree.glob(pattern)))
-    listed = re.findall(r"^\s*[-*] +`(\[[^]]+\])", guides + template(tree), re.MULTILINE)
+    """Check a title with upstream's own pattern if it has one, else against its list of tags."""
+    if checked := re.search(r"pattern='(.+)'", _read(tree / _TITLE_WORKFLOW)):
+        # It is a POSIX expression, which Python would read differently.
+        matched = process.run(["grep", "-Eqe", checked[1]], stdin=git.encode(title), check=False)
+        if matched.returncode == 0:
+            return []
+        return [f"Write the title as tags, a space and a description; {_TITLE_WORKFLOW} checks it."]
+    listed = re.findall(r"^\s*[-*] +`(\[[^]]+\])", _guides(tree) + template(tree), re.MULTILINE)
     known = list(dict.fromkeys(listed))
     leading = re.match(r"(\[[^]]+\] ?)*", title)
     tags = re.findall(r"\[[^]]+\]", leading[0] if leading else "")
@@ -51,15 +66,37 @@ def authorship_problems(tree: Path, commits: Sequence[Commit]) -> list[str]:
     return problems
 
 
+def _hook_versions(config: Path) -> Iterator[tuple[str, str]]:
+    """Yield the tool and version of each pre-commit hook that is pinned to a release."""
+
+    def entries(node: object) -> dict[str, yaml.Node]:
+        return {k.value: v for k, v in node.value} if isinstance(node, yaml.MappingNode) else {}
+
+    text = _read(config)
+    try:
+        repos = entries(yaml.compose(text, yaml.SafeLoader)).get("repos")
+    except yaml.YAMLError as error:
+        raise SeriesError(f"{config} is not YAML: {error}") from None
+    for repo in map(entries, repos.value if repos else ()):
+        if {"repo", "rev"} <= repo.keys():
+            tool = repo["repo"].value.rstrip("/").rpartition("/")[2].removesuffix(".git")
+            # `pre-commit autoupdate --freeze` writes a commit id, and the version in a comment.
+            frozen = re.match(r" *# frozen: (\S+)", text[repo["rev"].end_mark.index :])
+            version = (frozen[1] if frozen else repo["rev"].value).removeprefix("v")
+            if re.fullmatch(r"[\d.]+", version):
+                yield tool.removeprefix("mirrors-").removesuffix("-pre-commit"), version
+
+
 def linter_versions(tree: Path) -> dict[str, str]:
+    """Return the version of each linter that the tree asks for."""
     lines = _read(tree / "requirements-lint.txt") + "\n" + _read(tree / "requirements/lint.txt")
     pinned = re.findall(r"^([\w.-]+)==(\S+)", lines, re.MULTILINE)
-    hooks = _HOOK.findall(_read(tree / ".pre-commit-config.yaml"))
+    hooks = _hook_versions(tree / ".pre-commit-config.yaml")
     return {name.lower(): version for name, version in (*pinned, *hooks)}
 
 
 def with_tree_linters(pin: Pin, tree: Path, scratch: Path) -> Pin:
-    """`pin`, for linting only, with the versions that `tree` asks for where they differ."""
+    """Return a copy of `pin`, for linting only, with the linter versions that `tree` asks for."""
     if not pin.config.linters:
         return pin
     locked, asked = environment.versions(pin, "lint"), linter_versions(tree)
@@ -74,7 +111,7 @@ def with_tree_linters(pin: Pin, tree: Path, scratch: Path) -> Pin:
 
 
 def own_checker(tree: Path) -> str | None:
-    """The command with which upstream runs all its checks, some of which we do not."""
+    """Return the command that runs all of upstream's checks, which are more than ours."""
     if (tree / ".pre-commit-config.yaml").exists():
         return "pre-commit run --from-ref {base} --to-ref HEAD"
     return "./format.sh" if (tree / "format.sh").exists() else None
