@@ -41,7 +41,7 @@ def run(
     if not cases:
         return []
     runtime = replace(runtime, variables={**runtime.variables, **(variables or {})})
-    target = Target(runtime, project.pin.config.live, str(models.fetch(models.SMALL)), str(logs))
+    target = Target(runtime, project.pin.config.live, str(models.fetch(project.model)), str(logs))
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env[VARIABLE] = msgspec.json.encode(target).decode()
     env["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
@@ -74,7 +74,7 @@ def run_unpatched(
         project.pin.base_key,
         runtime.identity,
         files.digest_files(project.resource("tests/live")),
-        models.fetch(models.SMALL).name,
+        models.fetch(project.model).name,
         repr((project.pin.config.live, list(cases), variables)),
     )
     folder = cache.entry("unpatched-live", key, make)

@@ -14,10 +14,10 @@ JOB = Job("Look after the project")
 def lock(project: Project) -> None:
     """Resolve the pin's environments again and rewrite its lock files."""
     from vllm_series.checkout import apply
-    from vllm_series.runtime import environment
+    from vllm_series.runtime import locks
 
     project.require_own_series()
-    console.out("\n".join(map(str, environment.lock(project, apply.ensure(project).path))))
+    console.out("\n".join(map(str, locks.lock(project, apply.ensure(project).path))))
 
 
 @JOB.command("clean")

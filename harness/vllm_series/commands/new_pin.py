@@ -14,7 +14,7 @@ from vllm_series.pins import target
 from vllm_series.pins.pin import FILE_NAME, FORMAT, Download, Pin
 from vllm_series.pins.project import Project
 from vllm_series.pins.target import Target
-from vllm_series.runtime import environment
+from vllm_series.runtime import locks
 from vllm_series.system import files
 from vllm_series.system.errors import SeriesError, UsageError
 
@@ -89,5 +89,5 @@ def empty(project: Project, version: str) -> Path:
         document["unit"] = {"upstream": present("tests/test_sampling_params.py")}
         files.write(stage / FILE_NAME, tomlkit.dumps(document))
     made = Project(project.root, Pin.load(folder))
-    environment.lock(made, apply.ensure(made).path)
+    locks.lock(made, apply.ensure(made).path)
     return folder

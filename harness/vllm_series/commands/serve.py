@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from vllm_series.checkout import apply
 from vllm_series.pins.project import Project
-from vllm_series.runtime import foreground, models, runtime, server
+from vllm_series.runtime import foreground, runtime, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system.errors import UsageError
 
@@ -31,7 +31,7 @@ def execute(
 def in_foreground(project: Project, model: str | None, args: str, backend: str | None) -> NoReturn:
     """Replace this process with the patched `vllm serve`."""
     words = foreground.split(args)
-    foreground.serve(build(project, backend), model or models.SMALL, words)
+    foreground.serve(build(project, backend), model or project.model, words)
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def in_background(
         raise UsageError(f"args must be a list of words, not the text {args!r}")
     if any(arg.partition("=")[0] in ("--host", "--port", "--uds") for arg in args):
         raise UsageError("the server's address is chosen for you", "Read it from `server.url`.")
-    built, name, port = build(project, backend), model or models.SMALL, server.free_port()
+    built, name, port = build(project, backend), model or project.model, server.free_port()
     command = [*foreground.serve_command(built, name, args), "--port", str(port)]
     logs = project.work / "serve"
     logs.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from vllm_series.checkout import apply, backup
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
-from vllm_series.runtime import environment, links, metadata, runtime
+from vllm_series.runtime import links, locks, metadata, runtime
 from vllm_series.system import console, files, process
 from vllm_series.system.git import Git
 
@@ -32,7 +32,7 @@ def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
                 f"the wheel holds the checkout as it stands:{console.bullets(differences)}"
             )
         version = metadata.version(pin, backend, f"series.g{backup.snapshot(checkout.git)[:10]}")
-        locked = environment.versions(pin, backend.environment)
+        locked = locks.versions(pin, backend.environment)
         with console.progress(f"Packing vllm {version}"):
             content = scratch / "content"
             _copy_package(checkout.git, content)

@@ -1,17 +1,19 @@
-"""A pin: one folder with upstream.toml, lock files and a series. See docs/pins.md."""
+"""A pin: a folder with upstream.toml, lock files and a series. docs/pins.md describes each key."""
 
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from vllm_series.pins.gate import Accuracy, Gate
 from vllm_series.system import formats
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.formats import Strict
 
 FILE_NAME = "upstream.toml"
-FORMAT = 1
+FORMAT = 2
 
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")]
 Day = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
@@ -32,20 +34,30 @@ class Repository(Strict, frozen=True):
 
 
 class Environment(Strict, frozen=True):
-    """What `make lock` resolves into <name>.lock."""
+    """The packages that are resolved into <name>.lock."""
 
     files: list[str] = []
     packages: list[str] = []
     exclude_newer: Day | None = None
     disk_gib: float = 1
+    exclude: list[str] = []
+
+    def __post_init__(self) -> None:
+        if self.exclude_newer:
+            try:
+                date.fromisoformat(self.exclude_newer)
+            except ValueError:
+                raise ValueError(f"exclude_newer {self.exclude_newer} is not a real day") from None
 
 
 class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     environment: Name
     local_version: str = ""
     env: dict[str, str] = {}
+    test_env: dict[str, str] = {}
     serve_args: list[str] = []
     test_serve_args: list[str] = []
+    preload: list[str] = []
     extra_files: dict[str, str] = {}
     entry_points: dict[str, dict[str, str]] = {}
     requires: list[str] = []
@@ -73,16 +85,21 @@ class CpuSources(_Backend, frozen=True, tag="cpu-sources", kw_only=True):
     edits: list[Edit] = []
 
 
-class _Cuda(_Backend, frozen=True, kw_only=True):
+class Cuda(_Backend, frozen=True, kw_only=True):
+    """What the recipes that run on an NVIDIA GPU have in common."""
+
     min_driver: int = 0
     min_capability: float = 0
+    max_capability: float | None = None
+    # A newer driver that cards from some capability upwards need, as in { "12.0" = 595 }.
+    min_driver_from: dict[Annotated[str, Meta(pattern=r"^\d+\.\d$")], int] = {}
 
 
-class CudaWheel(_Cuda, frozen=True, tag="cuda-wheel", kw_only=True):
+class CudaWheel(Cuda, frozen=True, tag="cuda-wheel", kw_only=True):
     pass
 
 
-class CudaCMake(_Cuda, frozen=True, tag="cuda-cmake", kw_only=True):
+class CudaCMake(Cuda, frozen=True, tag="cuda-cmake", kw_only=True):
     cuda: str
     conda_packages: list[str]
     targets: list[str]
@@ -91,11 +108,37 @@ class CudaCMake(_Cuda, frozen=True, tag="cuda-cmake", kw_only=True):
 Backend = PythonOnly | CpuCMake | CpuSources | CudaWheel | CudaCMake
 
 
+class Needs(Strict, frozen=True):
+    """What one of upstream's GPU tests needs. Where that is lacking, it is reported as not run."""
+
+    gpu_gib: float = 0
+    # The share of the card's total memory that its servers take, which must be free.
+    gpu_share: float = 0
+    min_capability: float = 0
+    # Models whose download needs a Hugging Face token.
+    gated: list[str] = []
+    # The size in GiB of each model that it downloads.
+    downloads: dict[str, float] = {}
+
+
 class Unit(Strict, frozen=True):
     folder: str = "."
     upstream: list[str] = []
     gpu: list[str] = []
     unavailable: dict[str, str] = {}
+    needs: dict[str, Needs] = {}
+
+
+class Engine(Strict, frozen=True):
+    """A further engine of the release, on which `test-gpu` repeats the live tests and the gate."""
+
+    env: dict[str, str]
+    # Added to the pin's traits. With "no-logprobs", the gate compares text alone.
+    traits: list[str] = []
+    # Whether its --gpu-memory-utilization also counts what other processes hold.
+    memory_counts_others: bool = False
+    # A folder in the pin's with a vLLM plugin that lets this engine run on the CPU.
+    rehearsal: str = ""
 
 
 class Live(Strict, frozen=True):
@@ -103,10 +146,14 @@ class Live(Strict, frozen=True):
     gpu_variants: dict[str, dict[str, str]] = {}
     traits: list[str] = []
     server_args: list[str] = []
+    engines: dict[str, Engine] = {}
+    # Further models that the cases load, for `fetch`.
+    models: list[str] = []
 
-
-class Accuracy(Strict, frozen=True):
-    base_default: Literal["vllm", "auto"] = "auto"
+    @property
+    def all_engines(self) -> dict[str, Engine]:
+        """The engines, with format 1's `gpu_variants`, which had variables and nothing else."""
+        return {name: Engine(env) for name, env in self.gpu_variants.items()} | self.engines
 
 
 class Linter(Strict, frozen=True):
@@ -116,7 +163,7 @@ class Linter(Strict, frozen=True):
 
 
 class Config(Strict, frozen=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     version: Name
     python: str = "3.11"
     sdist: Download | None = None
@@ -132,10 +179,16 @@ class Config(Strict, frozen=True):
     live: Live = Live()
     accuracy: Accuracy = Accuracy()
     linters: dict[str, Linter] = {}
+    gate: Gate | None = None
+    model: str | None = None
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):
             raise ValueError("give exactly one of [sdist] and [git]")
+        if self.format > 1 and self.accuracy != Accuracy():
+            raise ValueError("[accuracy] belongs to format 1; format 2 has [gate] in its place")
+        if stray := [test for test in self.unit.needs if test not in self.unit.gpu]:
+            raise ValueError(f"[unit.needs] names {stray[0]}, which is not in `gpu`")
         for name, backend in self.backends.items():
             if backend.environment not in self.environments:
                 raise ValueError(f"backend {name} needs [environments.{backend.environment}]")
@@ -159,8 +212,13 @@ class Pin:
         return self.folder / FILE_NAME
 
     @property
+    def gate(self) -> Gate:
+        config = self.config
+        return config.gate or (config.accuracy.as_gate() if config.format == 1 else Gate())
+
+    @property
     def base_key(self) -> str:
-        """Identifies the unpatched source."""
+        """Text that identifies the unpatched source."""
         if self.config.git:
             return f"{self.config.version}-{self.config.git.commit}"
         assert self.config.sdist

@@ -1,15 +1,15 @@
 """Where a run finds its series and keeps its work."""
 
 import os
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_series.pins import defaults
 from vllm_series.pins.pin import FILE_NAME, Pin
 from vllm_series.system import files, hints
 from vllm_series.system.errors import UsageError
-
-DEFAULT_PIN = "0.6.6.post1"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 INSTALLED = (_PACKAGE / "shipped").is_dir()
@@ -19,6 +19,25 @@ SHIPPED = _PACKAGE / "shipped" if INSTALLED else _PACKAGE.parents[1]
 
 def default_root() -> Path:
     return Path.cwd() if INSTALLED else SHIPPED
+
+
+def shipped_defaults() -> defaults.Defaults:
+    return defaults.load(SHIPPED / "patches")
+
+
+def _default_pin(folder: Path, own: Collection[str]) -> str:
+    """Choose among `own`, the pins in `folder`, or among the shipped ones if it has none."""
+    if len(own) == 1:
+        return next(iter(own))
+    if (folder / defaults.FILE_NAME).exists():
+        return defaults.load(folder).pin
+    is_clone = (folder.parent / "harness" / _PACKAGE.name).is_dir()
+    if own and not is_clone:
+        raise UsageError(
+            f"{folder} holds several pins: {', '.join(own)}",
+            f"Say which one with {hints.option('pin')}.",
+        )
+    return shipped_defaults().pin
 
 
 def pins_in(folder: Path) -> dict[str, Path]:
@@ -59,10 +78,19 @@ class Project:
             )
             if not pins:
                 raise UsageError(f"{patches} holds no {FILE_NAME}, nor a folder with one")
-        name = name or (next(iter(own)) if len(own) == 1 else DEFAULT_PIN)
+        name = name or _default_pin(patches or root / "patches", own)
         if name not in pins:
             raise UsageError(f"there is no pin {name!r}", f"Pins: {', '.join(pins)}.")
         return cls(root.resolve(), Pin.load(pins[name]))
+
+    @property
+    def defaults(self) -> defaults.Defaults:
+        return defaults.load(self.resource(f"patches/{defaults.FILE_NAME}").parent)
+
+    @property
+    def model(self) -> str:
+        """The model that is tested and served unless an option names another."""
+        return self.pin.config.model or self.defaults.model
 
     @property
     def work(self) -> Path:

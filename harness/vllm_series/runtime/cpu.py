@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_series.pins.pin import CpuCMake, CpuSources
 from vllm_series.runtime import conda
-from vllm_series.runtime.job import Job
+from vllm_series.runtime.job import Job, toolchain
 from vllm_series.system import cache, console, files, process
 from vllm_series.system.errors import SeriesError, UsageError
 
@@ -23,17 +23,24 @@ set(TORCH_LIBRARIES torch)
 """
 
 
-def _compiler() -> str:
+def _compiler() -> list[str]:
+    """Return the C++ compiler's command, which can be several words, as in `ccache g++`."""
     if "avx2" not in Path("/proc/cpuinfo").read_text():
         raise UsageError("vLLM's CPU kernels need a processor with AVX2")
-    return process.require(os.environ.get("CXX") or "c++", "Install a C++ compiler, such as g++.")
+    program, *rest = _words("CXX") or ["c++"]
+    return [process.require(program, "Install a C++ compiler, such as g++."), *rest]
+
+
+def _words(*variables: str) -> list[str]:
+    return [word for name in variables for word in os.environ.get(name, "").split()]
 
 
 def with_cmake(job: Job, config: CpuCMake) -> Path:
-    """Upstream's own CMake build. AVX-512 is off, as that path clones oneDNN."""
+    """Run upstream's own CMake build. AVX-512 is off, as that path clones oneDNN."""
+    compiler = _compiler()
 
     def make(out: Path) -> None:
-        compiler, log = _compiler(), cache.log_of(out)
+        log = cache.log_of(out)
         prefix = conda.ensure(config.conda_packages)
         with console.progress("Compiling the CPU kernels"), files.scratch(out / "build") as build:
             (build / "TorchConfig.cmake").write_text(
@@ -50,7 +57,7 @@ def with_cmake(job: Job, config: CpuCMake) -> Path:
             (build / "libnuma.so").symlink_to(libs / "libnuma.so.1")
             settings = {
                 "CMAKE_BUILD_TYPE": "Release",
-                "CMAKE_CXX_COMPILER": compiler,
+                "CMAKE_CXX_COMPILER": ";".join(compiler),
                 "CMAKE_INSTALL_PREFIX": out,
                 "CMAKE_INSTALL_RPATH": "$ORIGIN/.libs",
                 "Torch_ROOT": build,
@@ -72,14 +79,17 @@ def with_cmake(job: Job, config: CpuCMake) -> Path:
                 **env,
             )
 
-    return cache.entry("kernels", job.key("cpu-cmake", config.conda_packages), make)
+    key = job.key("cpu-cmake", config.conda_packages, toolchain(*compiler))
+    return cache.entry("kernels", key, make)
 
 
 def from_sources(job: Job, config: CpuSources) -> Path:
-    """The sources that the pin lists, compiled straight into one library."""
+    """Compile the sources that the pin lists straight into one library."""
+    compiler = _compiler()
+    flags = [*config.flags, *_words("CPPFLAGS", "CXXFLAGS")]
 
     def make(out: Path) -> None:
-        compiler, log = _compiler(), cache.log_of(out)
+        log = cache.log_of(out)
         with console.progress("Compiling the CPU kernels"), files.scratch(out / "build") as build:
             job.copy_sources(build)
             for edit in config.edits:
@@ -93,7 +103,7 @@ def from_sources(job: Job, config: CpuSources) -> Path:
             abi = f"-D_GLIBCXX_USE_CXX11_ABI={job.torch.cxx11_abi}"
 
             def compile_one(source: str) -> str:
-                command = [compiler, *config.flags, *includes, abi, "-c", source]
+                command = [*compiler, *flags, *includes, abi, "-c", source]
                 job.run([*command, "-o", f"{source}.o"], log, build)
                 return f"{source}.o"
 
@@ -101,8 +111,16 @@ def from_sources(job: Job, config: CpuSources) -> Path:
             objects = process.in_parallel(compile_one, config.sources, jobs)
             library = out / config.library
             library.parent.mkdir(parents=True)
-            link = [compiler, "-shared", "-fopenmp", *objects, "-o", str(library)]
+            link = [
+                *compiler,
+                "-shared",
+                "-fopenmp",
+                *_words("LDFLAGS"),
+                *objects,
+                "-o",
+                str(library),
+            ]
             job.run([*link, f"-L{job.torch.folder / 'lib'}", "-ltorch_cpu", "-lc10"], log, build)
 
     inputs = (config.library, config.sources, config.flags, config.generators, config.edits)
-    return cache.entry("kernels", job.key("cpu-sources", *inputs), make)
+    return cache.entry("kernels", job.key("cpu-sources", *inputs, toolchain(*compiler)), make)

@@ -8,7 +8,7 @@ from pathlib import Path
 from vllm_series.pins import download
 from vllm_series.pins.pin import CudaCMake, Pin
 from vllm_series.runtime import conda, gpu
-from vllm_series.runtime.job import Job
+from vllm_series.runtime.job import Job, toolchain
 from vllm_series.system import cache, console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
@@ -29,7 +29,7 @@ def require_unchanged_kernels(pin: Pin, tree: Git) -> None:
 
 
 def from_wheel(job: Job) -> Path:
-    """The files that the release wheel has and the release's source lacks."""
+    """Take the files that the release wheel has and the release's source lacks."""
     pin = job.pin
     wheel = pin.config.wheel
     if wheel is None:
@@ -50,20 +50,27 @@ def from_wheel(job: Job) -> Path:
 
 
 def with_cmake(job: Job, config: CudaCMake) -> Path:
-    """Upstream's CMake build. Its build folder is kept, so a build that was cut resumes."""
+    """Run upstream's CMake build.
+
+    The build folder is kept, and is shared by every tree of this release. So a build that was cut
+    short resumes, and after an edit only the files that depend on it are compiled.
+    """
     architectures = _architectures()
     cutlass = _local_folder("VLLM_CUTLASS_SRC_DIR", "include/cutlass")
     flash_attn = _local_folder("VLLM_FLASH_ATTN_SRC_DIR", "CMakeLists.txt")
-    local = [files.digest_files(folder) if folder else "" for folder in (cutlass, flash_attn)]
+    nvcc = _own_nvcc(config)
+    setup = (config.cuda, config.conda_packages, architectures, toolchain(*filter(None, [nvcc])))
+    folder_key = files.digest(job.pin.base_key, job.env.name, repr((setup, cutlass, flash_attn)))
+    build = cache.root() / "cuda-builds" / folder_key
 
     def make(out: Path) -> None:
-        log, build = cache.log_of(out), cache.root() / "cuda-builds" / out.name
-        files.require_disk(build, 15, "Compiling the CUDA kernels")
+        log = cache.log_of(out)
+        if not build.exists():
+            files.require_disk(build, 15, "Compiling the CUDA kernels")
         source = job.copy_sources(build / "source")
-        toolkit, env = _toolkit(job.pin, config)
+        toolkit, env = _toolkit(job.pin, config, nvcc)
         settings = {
             "CMAKE_BUILD_TYPE": "Release",
-            "CMAKE_INSTALL_PREFIX": out,
             "FETCHCONTENT_BASE_DIR": build / "deps",
             "VLLM_PYTHON_EXECUTABLE": job.python,
             "VLLM_PYTHON_PATH": job.torch.folder.parent,
@@ -77,7 +84,7 @@ def with_cmake(job: Job, config: CudaCMake) -> Path:
             settings["CUTLASS_INCLUDE_DIR"] = cutlass / "include"
             settings["CUTLASS_TOOLS_UTIL_INCLUDE_DIR"] = cutlass / "tools/util/include"
         # With no folder given, CMake gets a placeholder and the library comes from the wheel.
-        files.write(build / "no-flash-attn" / "README", "See vllm-series's build/cuda.py.\n")
+        files.write(build / "no-flash-attn" / "README", "See vllm-series's runtime/cuda.py.\n")
         env["VLLM_FLASH_ATTN_SRC_DIR"] = str(flash_attn or build / "no-flash-attn")
         env["TORCH_CUDA_ARCH_LIST"] = architectures
         jobs = os.environ.get("MAX_JOBS") or process.parallel_jobs(_GIB_PER_NVCC)
@@ -88,13 +95,17 @@ def with_cmake(job: Job, config: CudaCMake) -> Path:
         for target in [*config.targets, *(["vllm_flash_attn_c"] if flash_attn else [])]:
             with console.progress(f"Compiling {target}, {jobs} at a time (log: {log})"):
                 job.run(["ninja", f"-j{jobs}", target], log, build, **env)
-            job.run(["cmake", "--install", ".", "--component", target], log, build, **env)
+            install = ["cmake", "--install", ".", "--component", target, "--prefix", str(out)]
+            job.run(install, log, build, **env)
         if not flash_attn:
             shutil.copytree(from_wheel(job) / _FLASH_ATTN, out / _FLASH_ATTN)
-        files.remove(build)
 
-    key = job.key("cuda-cmake", config.cuda, config.conda_packages, architectures, *local)
-    return cache.entry("kernels", key, make)
+    def make_alone(out: Path) -> None:
+        with files.locked(build.with_suffix(".lock")):
+            make(out)
+
+    local = [files.digest_files(folder) if folder else "" for folder in (cutlass, flash_attn)]
+    return cache.entry("kernels", job.key("cuda-cmake", setup, config.targets, *local), make_alone)
 
 
 def _architectures() -> str:
@@ -117,10 +128,18 @@ def _local_folder(variable: str, must_hold: str) -> Path | None:
     return folder
 
 
-def _toolkit(pin: Pin, config: CudaCMake) -> tuple[dict[str, str | Path], dict[str, str]]:
-    """CMake settings and variables: this machine's nvcc if it is the pin's, else conda-forge's."""
+def _own_nvcc(config: CudaCMake) -> str | None:
+    """Return the nvcc on PATH, if it is the version that the pin is built with."""
     nvcc = shutil.which("nvcc")
-    if nvcc and f"release {config.cuda},".encode() in process.run([nvcc, "--version"]).stdout:
+    version = process.run([nvcc, "--version"], check=False).stdout if nvcc else b""
+    return nvcc if f"release {config.cuda},".encode() in version else None
+
+
+def _toolkit(
+    pin: Pin, config: CudaCMake, nvcc: str | None
+) -> tuple[dict[str, str | Path], dict[str, str]]:
+    """Return CMake's settings and variables for `nvcc`, or else for conda-forge's toolkit."""
+    if nvcc:
         return {"CMAKE_CUDA_COMPILER": nvcc}, {}
     console.say(f"{pin.name} is built with CUDA {config.cuda}, and no such nvcc is on PATH")
     prefix = conda.ensure(config.conda_packages, disk_gib=5)

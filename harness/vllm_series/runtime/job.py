@@ -1,7 +1,9 @@
-"""The one interface between the build and its backends."""
+"""What a recipe is given in order to build a tree's kernels."""
 
 import json
+import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +12,28 @@ from vllm_series.pins.pin import Pin
 from vllm_series.runtime import environment
 from vllm_series.system import files, process
 from vllm_series.system.git import Git
+
+# The variables, or their beginnings, that change what a compiler or CMake makes.
+_TOOLCHAIN = (
+    *(
+        "CC",
+        "CXX",
+        "CFLAGS",
+        "CPPFLAGS",
+        "LDFLAGS",
+        "CPATH",
+        "C_INCLUDE_PATH",
+        "CPLUS_INCLUDE_PATH",
+    ),
+    *("LIBRARY_PATH", "CMAKE_", "CUDAFLAGS", "CUDACXX", "CUDAHOSTCXX", "NVCC_", "VLLM_CPU_AVX"),
+)
+
+
+def toolchain(*compiler: str) -> str:
+    """Return a key for the compiler command, its version, and the variables that steer it."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_TOOLCHAIN))
+    version = process.run([*compiler, "--version"], check=False).stdout if compiler else b""
+    return files.digest(repr((compiler, variables)), version)
 
 
 @dataclass(frozen=True)
@@ -25,7 +49,7 @@ class Torch:
 
 @dataclass(frozen=True)
 class Job:
-    """What a backend is given. It returns a cached folder whose vllm/ completes the tree's."""
+    """A recipe takes a job, and returns a cached folder whose vllm/ adds to the tree's."""
 
     pin: Pin
     tree: Git
@@ -36,16 +60,28 @@ class Job:
         return self.env / "bin" / "python"
 
     def key(self, *inputs: object) -> str:
-        """A cache key from the native sources as they stand, the environment and `inputs`."""
+        """Return a cache key from the native sources as they stand, the environment and `inputs`."""
         native = files.digest_files(self.tree.path, self.pin.config.native_paths)
         return files.digest(native, self.env.name, *map(repr, inputs))
 
-    def copy_sources(self, target: Path) -> Path:
-        """Builds write generated files beside the sources, so they work on a copy."""
-        for path in files.files_under(self.tree.path, self.pin.config.native_paths):
-            copy = target / path.relative_to(self.tree.path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, copy)
+    def copy_sources(self, target: Path, names: Sequence[str] | None = None) -> Path:
+        """Copy the native sources, or `names`, since a build writes generated files beside them.
+
+        A file that an earlier call copied is rewritten only if it differs, so that a build folder
+        which is kept compiles only what has changed.
+        """
+        listing = target / ".copied"
+        stale = set(listing.read_text().split("\0")) - {""} if listing.exists() else set()
+        paths = files.files_under(self.tree.path, names or self.pin.config.native_paths)
+        wanted = {str(path.relative_to(self.tree.path)): path for path in paths}
+        for name in stale - wanted.keys():
+            (target / name).unlink(missing_ok=True)
+        files.write(listing, "\0".join(wanted))
+        for name, path in wanted.items():
+            copy = target / name
+            if not copy.is_file() or copy.read_bytes() != path.read_bytes():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy)
         return target
 
     def run(self, command: process.Command, log: Path, cwd: Path, **env: str) -> None:

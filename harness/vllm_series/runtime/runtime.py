@@ -101,7 +101,7 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
     backend = pin.backend(name)
     if isinstance(backend, CudaWheel):
         cuda.require_unchanged_kernels(pin, tree)
-    job = Job(pin, tree, environment.ensure(pin, backend.environment))
+    job = Job(pin, tree, environment.ensure(pin, backend.environment, tree.path))
     kernels = _kernels(job, backend)
     with files.locked(tree.path / ".git" / "vllm-series-links.flock"):
         links.link(tree.path, [kernels, _extra_files(pin, backend)])

@@ -16,18 +16,28 @@ Command = Sequence[str | Path]
 T = TypeVar("T")
 R = TypeVar("R")
 
-# The child leads a new session, with a watcher that blocks on a pipe from us. If we are killed
-# outright the pipe closes, and the watcher ends every process group in the session, its own last.
+# Every process that descends from a child inherits a variable with this prefix and a unique end.
+# That is how one which starts a session of its own, as upstream's test servers do, is found again.
+LEASH_PREFIX = "SERIES_LEASH_"
+
+# The child leads a new session, with a watcher that blocks on a pipe from us. When the pipe closes,
+# because we are done or were killed outright, the watcher ends every process that has the variable
+# named in $0, every process group in the session, and last its own group.
 _LEASH = r"""
 exec 3<&0 </dev/null
 (
     trap '' INT TERM
     read -r _ <&3
+    for round in 1 2 3; do
+        marked=$(grep -lz "^$0=" /proc/[0-9]*/environ | cut -d/ -f3)
+        [ -n "$marked" ] && kill -s KILL $marked || break
+    done
     cat /proc/[0-9]*/stat | sed 's/ (.*) / /' | while read -r _ _ _ group session _; do
         [ "$session" = $$ ] && [ "$group" != $$ ] && kill -s KILL -- "-$group"
     done
     kill -s KILL 0
 ) >/dev/null 2>&1 &
+export "$0=1" SPT_NOENV=1 # The second keeps setproctitle from overwriting the first.
 exec "$@" 3<&-
 """
 _GRACE_SECONDS = 10
@@ -97,9 +107,10 @@ def spawn(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start a command that appends to `log`. On exit, it and all its children are ended."""
     log.parent.mkdir(parents=True, exist_ok=True)
+    mark = LEASH_PREFIX + os.urandom(8).hex()
     with log.open("ab") as output:
         child = subprocess.Popen(
-            ["/bin/sh", "-c", _LEASH, "sh", *command],
+            ["/bin/sh", "-c", _LEASH, mark, *command],
             cwd=cwd,
             env=env,
             stdin=subprocess.PIPE,
@@ -116,18 +127,19 @@ def spawn(
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_GRACE_SECONDS)
         finally:
-            _end_session(child.pid)
+            _end_descendants(child.pid, mark)
             child.communicate()
 
 
-def _end_session(leader: int) -> None:
-    """The whole session, since programs such as ninja give their children groups of their own."""
-    import psutil
-
-    for pid in psutil.pids():
-        with suppress(ProcessLookupError):
+def _end_descendants(leader: int, mark: str) -> None:
+    """Do the watcher's work at once, so that ports and memory are free when `spawn` returns."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            pid = int(entry.name)
             if os.getsid(pid) == leader:
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
+            elif f"{mark}=".encode() in (entry / "environ").read_bytes():
+                os.kill(pid, signal.SIGKILL)
 
 
 def run_logged(

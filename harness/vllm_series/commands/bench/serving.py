@@ -37,7 +37,7 @@ def _both(project: Project) -> tuple[Runtime, Runtime]:
 
 
 def defaults(project: Project, scratch: Path) -> list[Comparison]:
-    model = models.variant(models.fetch(models.SMALL), scratch / "model", _DEFAULTS)
+    model = models.variant(models.fetch(project.model), scratch / "model", _DEFAULTS)
 
     def sample(built: Runtime) -> list[float]:
         command = [built.python, "-c", _ASK_FOR_DEFAULTS, str(model)]
@@ -52,7 +52,7 @@ def defaults(project: Project, scratch: Path) -> list[Comparison]:
 
 def requests(project: Project, scratch: Path) -> list[Comparison]:
     patched, unpatched = _both(project)
-    model = models.variant(models.fetch(models.SMALL), scratch / "model", _DEFAULTS)
+    model = models.variant(models.fetch(project.model), scratch / "model", _DEFAULTS)
     plugin = shutil.copytree(project.resource("tests/live/plugin"), scratch / "plugin")
     limited = {"PYTHONPATH": f"{patched.test_environ()['PYTHONPATH']}:{plugin}"}
     neutral = (

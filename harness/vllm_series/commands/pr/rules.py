@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.pin import Environment, Pin
-from vllm_series.runtime import environment
+from vllm_series.runtime import locks
 from vllm_series.system import files, git, hints, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, Commit
@@ -99,14 +99,14 @@ def with_tree_linters(pin: Pin, tree: Path, scratch: Path) -> Pin:
     """Return a copy of `pin`, for linting only, with the linter versions that `tree` asks for."""
     if not pin.config.linters:
         return pin
-    locked, asked = environment.versions(pin, "lint"), linter_versions(tree)
+    locked, asked = locks.versions(pin, "lint"), linter_versions(tree)
     wanted = {name: version for name, version in asked.items() if name in locked}
     if wanted.items() <= locked.items():
         return pin
     packages = [f"{name}=={wanted[name]}" if name in wanted else name for name in locked]
     environments = {**pin.config.environments, "lint": Environment(packages=packages)}
     other = Pin(scratch, replace(pin.config, environments=environments))
-    files.write(other.lock_file("lint"), environment.resolve(other, "lint", tree))
+    files.write(other.lock_file("lint"), locks.resolve(other, "lint", tree))
     return other
 
 

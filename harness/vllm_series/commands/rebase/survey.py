@@ -12,7 +12,7 @@ from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.report import results
 from vllm_series.report.results import Status
-from vllm_series.runtime import environment, runtime
+from vllm_series.runtime import locks, runtime
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
@@ -83,5 +83,5 @@ def by_behaviour(
 def _with_lock(pin: Pin, repo: Git, backend: str | None) -> Pin:
     name = pin.backend(backend or runtime.default_backend(pin)).environment
     if not pin.lock_file(name).exists():
-        files.write(pin.lock_file(name), environment.resolve(pin, name, repo.path))
+        files.write(pin.lock_file(name), locks.resolve(pin, name, repo.path))
     return pin
