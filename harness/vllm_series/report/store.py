@@ -1,13 +1,28 @@
 """The report folder."""
 
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from vllm_series.report import html, junit, results
 from vllm_series.report.results import Report
-from vllm_series.system import files, formats
+from vllm_series.system import files, formats, redact
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_redacted, value))
+    # Text from git can hold bytes that are not UTF-8, which JSON cannot.
+    return (
+        redact.secrets(value).encode(errors="replace").decode() if isinstance(value, str) else value
+    )
 
 
 def save(report: Report, folder: Path) -> None:
+    report = msgspec.convert(_redacted(msgspec.to_builtins(report)), Report)
     formats.save(folder / "report.json", report)
     files.write(folder / "junit.xml", junit.render(report))
     files.write(folder / "report.html", html.render(report))

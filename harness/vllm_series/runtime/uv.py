@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from vllm_series.pins import download
-from vllm_series.system import process
+from vllm_series.system import files, process, redact
 
 # Any other UV_ variable, such as UV_TORCH_BACKEND or UV_OVERRIDE, could change what is installed.
 _KEPT = (
@@ -31,7 +31,10 @@ def uv(*args: str | Path) -> tuple[list[str | Path], dict[str, str]]:
 
 def run_uv(log: Path, *args: str | Path, cwd: Path | None = None) -> None:
     command, env = uv(*args)
-    process.run_logged(command, log, env=env, cwd=cwd)
+    try:
+        process.run_logged(command, log, env=env, cwd=cwd)
+    finally:
+        files.write(log, redact.secrets(process.read_log(log)))
 
 
 def create(folder: Path, version: str, log: Path) -> Path:

@@ -5,13 +5,15 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from vllm_series.system import redact
+
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(redact.for_terminal(message), file=sys.stderr, flush=True)
 
 
 def out(message: str) -> None:
-    print(message, flush=True)
+    print(redact.for_terminal(message), flush=True)
 
 
 def warn(message: str) -> None:
@@ -52,7 +54,7 @@ def progress(title: str) -> Iterator[None]:
         with Progress(
             *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
         ) as spinner:
-            spinner.add_task(title)
+            spinner.add_task(redact.for_terminal(title))
             yield
     else:
         say(f"{title} ...")
@@ -70,6 +72,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for title in header:
         grid.add_column(title, overflow="fold")
     for row in rows:
-        grid.add_row(*row)
+        grid.add_row(*map(redact.for_terminal, row))
     width = None if sys.stdout.isatty() else 400
     Console(markup=False, highlight=False, emoji=False, width=width).print(grid)
