@@ -1,8 +1,7 @@
 """Release files from the package index, verified by their sha256."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,39 +10,53 @@ from vllm_series.system import cache, console, files
 from vllm_series.system.errors import SeriesError, UsageError
 
 if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage, PyPISimple
+    from pypi_simple import DistributionPackage
 
-_TIMEOUT_SECONDS = 180
+    from vllm_series.pins.index import Index
 
 
 def index_url() -> str | None:
-    """The index that the user chose in the environment, if any."""
+    """Return the index that the user chose in the environment, if any."""
     names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
     return next((os.environ[name] for name in names if os.environ.get(name)), None)
 
 
-@contextmanager
-def _index(wanted: str) -> Iterator[tuple["PyPISimple", list["DistributionPackage"]]]:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
+def _index(wanted: str) -> AbstractContextManager["Index"]:
+    from vllm_series.pins import index  # Slow to import, and seldom needed.
 
-    try:
-        with PyPISimple(index_url() or PYPI_SIMPLE_ENDPOINT) as client:
-            yield client, client.get_project_page("vllm", timeout=_TIMEOUT_SECONDS).packages
-    except (OSError, NoSuchProjectError) as error:
-        raise SeriesError(
-            f"could not download {wanted}: {error}",
-            "Check the network, the free disk and PIP_INDEX_URL, then run this again.",
-        ) from None
+    return index.connect(index_url(), wanted)
+
+
+def _warn_if_yanked(package: "DistributionPackage") -> None:
+    if package.is_yanked:
+        reason = f": {package.yanked_reason}" if package.yanked_reason else ""
+        console.warn(f"{package.filename} has been yanked from the package index{reason}")
+
+
+def latest_version() -> str:
+    """Return the newest release that has an sdist, and is neither yanked nor a pre-release."""
+    from packaging.version import InvalidVersion, Version
+
+    found = []
+    with _index("the list of vLLM's releases") as index:
+        for package in index.packages:
+            with suppress(InvalidVersion):
+                if package.package_type == "sdist" and not package.is_yanked:
+                    found.append(Version(package.version or ""))
+    if not (releases := [version for version in found if not version.is_prerelease]):
+        raise UsageError("the package index has no sdist of any vLLM release")
+    return str(max(releases))
 
 
 def find_release(version: str) -> tuple[Download, Download | None, str | None]:
-    """A release's sdist, its x86-64 wheel, and the day on which the sdist was uploaded."""
-    with _index(f"the file list of vLLM {version}") as (_, packages):
-        release = [p for p in packages if p.version == version and "sha256" in p.digests]
+    """Return a release's sdist, its x86-64 wheel, and the day on which the sdist was uploaded."""
+    with _index(f"the file list of vLLM {version}") as index:
+        release = [p for p in index.packages if p.version == version and "sha256" in p.digests]
     sdist = next((p for p in release if p.package_type == "sdist"), None)
     wheel = next((p for p in release if p.filename.endswith("x86_64.whl")), None)
     if sdist is None:
-        raise UsageError(f"the package index has no sdist of vLLM {version}")
+        raise UsageError(f"the package index has no sdist of vLLM {version} with a sha256")
+    _warn_if_yanked(sdist)
     return (
         Download(sdist.filename, sdist.digests["sha256"]),
         Download(wheel.filename, wheel.digests["sha256"]) if wheel else None,
@@ -52,7 +65,7 @@ def find_release(version: str) -> tuple[Download, Download | None, str | None]:
 
 
 def fetch(pin: Pin, item: Download) -> Path:
-    """The verified file. A cached copy that has been damaged is downloaded again."""
+    """Return the verified file. A cached copy that has been damaged is downloaded again."""
     if item.path is not None:
         local = pin.folder / item.path
         if not local.is_file():
@@ -61,13 +74,13 @@ def fetch(pin: Pin, item: Download) -> Path:
         return local
 
     def download(folder: Path) -> None:
-        with console.progress(f"Downloading {item.filename}"), _index(item.filename) as found:
-            client, packages = found
-            package = next((p for p in packages if p.filename == item.filename), None)
+        with console.progress(f"Downloading {item.filename}"), _index(item.filename) as index:
+            package = next((p for p in index.packages if p.filename == item.filename), None)
             if package is None:
                 raise SeriesError(f"the package index has no {item.filename}", f"See {pin.file}.")
+            _warn_if_yanked(package)
             target = folder / item.filename
-            client.download_package(package, target, verify=False, timeout=_TIMEOUT_SECONDS)
+            index.download(package, target)
         _verify(pin, item, target)
 
     key = item.sha256.lower()
