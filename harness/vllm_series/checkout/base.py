@@ -39,6 +39,10 @@ def repository(pin: Pin) -> Git:
 def _fetch_tree(repo: Git, pin: Pin, source: Repository) -> str:
     local = pin.folder / source.repository
     where = str(local.resolve()) if local.exists() else source.repository
+    if local.exists():
+        clone = Git.open(local.resolve())
+        if clone.resolve(source.commit):
+            clone.download_missing(source.commit)
     with console.progress(f"Fetching {source.commit[:12]} from {where}"):
         try:
             repo("fetch", "-q", "--depth=1", "--no-tags", "--", where, source.commit)

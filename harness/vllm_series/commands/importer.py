@@ -48,6 +48,7 @@ def _commits(fork: Path, revisions: str) -> list[Commit]:
         size = f"more than the limit of {MAX_COMMITS} commits" if commits else "no commit"
         raise SeriesError(f"{revisions} holds {size}", "Write the range as OLD..NEW.")
     export.require_plain(repo, commits)
+    repo.download_missing(commits[0].parents[0], *(commit.id for commit in commits))
     return commits
 
 

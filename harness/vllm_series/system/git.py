@@ -1,6 +1,8 @@
-"""Git, shut off from the user's configuration, hooks, locale and GIT_* variables."""
+"""Running git so that the user's config, hooks, locale and GIT_* variables change nothing."""
 
+import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -8,11 +10,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_series.system import process
+from vllm_series.system import cache, files, hints, process
 from vllm_series.system.errors import UsageError
 
+NO_COMMIT = "0" * 40
 PLACEHOLDER_NAME = "vllm-series"
 PLACEHOLDER_EMAIL = "vllm-series@example.invalid"
+
+# GIT_CONFIG_GLOBAL, with which the user's configuration is shut out, came in this version.
+MINIMUM_VERSION = (2, 32)
 
 # These outrank a repository's own .git/config, which no variable switches off.
 _SETTINGS = {
@@ -23,15 +29,54 @@ _SETTINGS = {
     "core.fsmonitor": "false",
     "core.hooksPath": os.devnull,
     "core.quotePath": "true",
+    "core.useReplaceRefs": "false",
     "gc.auto": "0",
     "i18n.commitEncoding": "UTF-8",
     "i18n.logOutputEncoding": "UTF-8",
     "log.showSignature": "false",
     "maintenance.auto": "false",
+    "merge.conflictStyle": "diff3",
     "rerere.enabled": "false",
+    "safe.bareRepository": "all",
 }
 # Files are stored byte for byte, whatever the tree's .gitattributes ask for.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
+
+
+# The user's clones that their own git accepts, although another account may own them.
+_trusted: set[str] = set()
+
+
+def _global_config() -> str:
+    """Return a config file that holds nothing but `safe.directory` for the trusted clones.
+
+    It must be a file: git drops settings given in variables when it fetches from a local clone.
+    """
+    if not _trusted:
+        return os.devnull
+    quoted = (json.dumps(folder, ensure_ascii=False) for folder in sorted(_trusted))
+    text = encode("[safe]\n" + "".join(f"directory = {folder}\n" for folder in quoted))
+    made = cache.entry("git-configs", files.digest(text), lambda f: files.write(f / "config", text))
+    return str(made / "config")
+
+
+def as_user(
+    folder: Path, *args: str, stdin: bytes = b"", check: bool = False
+) -> subprocess.CompletedProcess[bytes]:
+    """Run git with the user's own configuration, for the few things that must come from there."""
+    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(elsewhere)}
+    return process.run(["git", *args], cwd=folder, env=env, stdin=stdin, check=check)
+
+
+def trust(clone: Path) -> None:
+    """Accept a clone that another account owns, if the user's own `safe.directory` allows it."""
+    if clone.stat().st_uid != os.geteuid():
+        found = as_user(
+            clone, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir"
+        )
+        if found.returncode == 0:
+            _trusted.update([str(clone), *decode(found.stdout).splitlines()])
 
 
 def _environment() -> dict[str, str]:
@@ -42,9 +87,12 @@ def _environment() -> dict[str, str]:
     }
     env.update(
         GIT_ATTR_NOSYSTEM="1",
-        GIT_CONFIG_GLOBAL=os.devnull,
+        GIT_CONFIG_GLOBAL=_global_config(),
         GIT_CONFIG_NOSYSTEM="1",
         GIT_CONFIG_COUNT=str(len(_SETTINGS)),
+        # Commit ids, and the hashes in patch files, must be upstream's whatever git's default is.
+        GIT_DEFAULT_HASH="sha1",
+        GIT_DEFAULT_REF_FORMAT="files",
         GIT_EDITOR="true",
         GIT_NO_REPLACE_OBJECTS="1",
         GIT_OPTIONAL_LOCKS="0",
@@ -60,7 +108,11 @@ def _environment() -> dict[str, str]:
 
 
 def require() -> None:
-    process.require("git", "Install git 2.31 or newer.")
+    """Raise unless git is installed, and new enough."""
+    hint = "Install git {}.{} or newer.".format(*MINIMUM_VERSION)
+    version = decode(process.run([process.require("git", hint), "--version"]).stdout).strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_VERSION:
+        raise UsageError(f"{version} is too old", hint)
 
 
 def decode(data: bytes) -> str:
@@ -105,23 +157,42 @@ class Git:
     def init(cls, path: Path, *, bare: bool = False) -> "Git":
         path.mkdir(parents=True, exist_ok=True)
         repo = cls(path)
-        repo("init", "-q", "--template=", "-b", "patched", *(["--bare"] if bare else []))
+        options = ("--template=", "--object-format=sha1", *(["--bare"] if bare else []))
+        repo("init", "-q", *options, "-b", "patched")
         _keep_bytes(path if bare else path / ".git")
         return repo
 
     @classmethod
     def open(cls, path: Path) -> "Git":
         """Open a clone of the user's. `path` must be its top folder, not a folder within it."""
+        trust(path)
         repo = cls(path)
         done = repo.run("rev-parse", "--verify", "HEAD", check=False)
         if done.returncode:
             cause = decode(done.stderr).partition("\n")[0]
             raise UsageError(f"{path} is not the top folder of a git clone with a commit: {cause}")
+        if len(done.stdout.strip()) != len(NO_COMMIT):
+            raise UsageError(
+                f"{path} uses SHA-256 object ids, and git cannot mix those with upstream's SHA-1",
+                f"Write its commits out with `git format-patch`, for {hints.option('files')}.",
+            )
         return repo
+
+    def download_missing(self, *revisions: str) -> None:
+        """In a partial clone, fetch the files of these commits, which other clones cannot do."""
+        promisors = r"remote\..*\.promisor|extensions\.partialclone"
+        if self.succeeds("config", "--get-regexp", promisors):
+            objects = self("rev-list", "--objects", "--no-walk", "--missing=print", *revisions)
+            missing = [line[1:] for line in objects.splitlines() if line.startswith("?")]
+            if missing:
+                # Packing them makes git fetch them in one go, with the user's own credentials.
+                wanted = encode("\n".join(missing) + "\n")
+                as_user(self.path, "pack-objects", "--stdout", stdin=wanted, check=True)
 
     def clone(self, path: Path, *options: str) -> "Git":
         """Make a copy at `path` with the same tags, no remote and no files checked out."""
-        self("clone", "-q", "--template=", "--no-checkout", *options, "--", self.path, path)
+        options = ("-q", "--template=", "--no-checkout", *options)
+        process.run(["git", "clone", *options, "--", self.path, path], env=_environment())
         _keep_bytes(path / ".git")
         copy = Git(path)
         copy("remote", "remove", "origin")
@@ -130,9 +201,12 @@ class Git:
     @property
     def env(self) -> dict[str, str]:
         # The ceiling keeps git from falling back to a repository that encloses a damaged one.
+        # A bare repository is named outright, as git 3 requires.
+        bare = (self.path / "objects").is_dir() and (self.path / "HEAD").is_file()
         return {
             **_environment(),
             "GIT_CEILING_DIRECTORIES": str(self.path.parent),
+            **({"GIT_DIR": str(self.path.absolute())} if bare else {}),
             **self.extra_env,
         }
 

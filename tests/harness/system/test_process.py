@@ -16,7 +16,8 @@ PARENT = """
 import sys, time
 from pathlib import Path
 from vllm_series.system import process
-script = "trap '' TERM; set -m; sleep 300 & echo started; wait"  # In a process group of its own.
+# One child has its own process group and no variables; the other has its own session.
+script = "setsid sleep 300 & set -m; env -i sleep 300 & sleep 0.2; echo started; wait"
 with process.spawn(["bash", "-c", script], Path(sys.argv[1])):
     while not Path(sys.argv[1]).read_text():
         time.sleep(0.01)
@@ -33,7 +34,7 @@ def test_no_child_outlives_the_harness(tmp_path, how):
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
         children = psutil.Process(parent.pid).children(recursive=True)
-        assert "sleep" in [child.name() for child in children]
+        assert [child.name() for child in children].count("sleep") == 2
         parent.send_signal(how)
     alive = psutil.wait_procs(children, timeout=30)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []

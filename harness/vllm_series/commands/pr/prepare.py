@@ -81,7 +81,7 @@ def make(
         option = hints.option("signoff", True)
         raise UsageError(f"{option} needs your own git identity, and there is none", identity.HINT)
     with project.locked(), files.scratch(project.work / "trees" / "pr") as scratch:
-        checkout = apply.ensure(project)
+        checkout = apply.current(project)
         export.require_settled(checkout)
         originals = checkout.commits()
         chosen = series.select(choice, len(originals))
@@ -117,6 +117,8 @@ def _scratch_tree(
 ) -> tuple[Git, str]:
     """Return a clone with our history and upstream's, and the commit that the branch starts at."""
     target = clone("rev-parse", "HEAD") if clone else checkout.synced.base
+    if clone:
+        clone.download_missing(target)
     tree = (clone or checkout.git).clone(path, "--shared", "--no-tags")
     tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
     tree("checkout", "-q", "--detach", target)
