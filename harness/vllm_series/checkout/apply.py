@@ -3,7 +3,15 @@
 from msgspec.structs import replace
 
 from vllm_series.checkout import backup, base
-from vllm_series.checkout.state import BRANCH, FORMAT, Checkout, Synced, record_of
+from vllm_series.checkout.state import (
+    BRANCH,
+    FORMAT,
+    Checkout,
+    Synced,
+    ignored_in,
+    record_of,
+    uncommitted_in,
+)
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files, formats, hints
@@ -42,13 +50,44 @@ def ensure(project: Project) -> Checkout:
     return checkout
 
 
+def current(project: Project) -> Checkout:
+    """Return the checkout for a verdict or a product, which must not come from an older series."""
+    with project.locked():
+        checkout = Checkout(project)
+        work = _sync(checkout)
+        if checkout.series_changed():
+            raise SeriesError(
+                f"{project.pin.folder} has changed, and the checkout cannot follow it because it "
+                f"holds work of yours:{console.bullets(work)}",
+                f"Move or stash that work. Or run {hints.command('apply', force=True)}, which "
+                "saves it under a backup ref and takes the new patch files.",
+            )
+        return checkout
+
+
 def unpatched(checkout: Checkout) -> Git:
-    """A second tree, at `base`. It is the harness's own and holds no work."""
-    path, commit = checkout.project.work / "base", checkout.synced.base
-    if not (path / ".git").exists() or Git(path).resolve("HEAD") != commit:
-        with checkout.project.locked(), files.staged(path) as stage:
-            base.repository(checkout.project.pin).clone(stage)("checkout", "-q", "--detach", commit)
-    return Git(path)
+    """Return a second tree that is exactly the release.
+
+    It is the harness's own. If someone has changed it, it is moved among the backups first.
+    """
+    project, commit = checkout.project, checkout.synced.base
+    repo = Git(project.work / "base")
+
+    def head() -> str | None:
+        return repo.resolve("HEAD") if (repo.path / ".git").exists() else None
+
+    def changed() -> bool:
+        return head() != repo.resolve(base.TAG) or bool(uncommitted_in(repo) or ignored_in(repo))
+
+    if head() != commit or changed():
+        with project.locked():
+            if head() and changed():
+                saved = backup.move_aside(project, repo.path)
+                console.warn(f"{repo.path} was not the release any more; it is now in {saved}")
+            if head() != commit:
+                with files.staged(repo.path) as stage:
+                    base.repository(project.pin).clone(stage)("checkout", "-q", "--detach", commit)
+    return repo
 
 
 def scratch_tree(checkout: Checkout, name: str) -> Git:
@@ -57,8 +96,12 @@ def scratch_tree(checkout: Checkout, name: str) -> Git:
     if not path.exists() or any((path / ".git").glob("*.lock")):
         with files.staged(path) as stage:
             checkout.git.clone(stage)
-    Git(path)("fetch", "-q", "--force", checkout.path, "HEAD", f"{base.TAG}:{base.TAG}")
-    return Git(path)
+    tree = Git(path)
+    tree("fetch", "-q", "--force", checkout.path, "HEAD", f"{base.TAG}:{base.TAG}")
+    tree("clean", "-q", "-d", "--force")
+    for name in ignored_in(tree):
+        (path / name).unlink()
+    return tree
 
 
 def _sync(checkout: Checkout) -> list[str]:

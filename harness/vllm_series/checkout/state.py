@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 import msgspec
 
+from vllm_series.checkout import built_links
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
 from vllm_series.system import console, formats, hints
@@ -15,6 +16,8 @@ from vllm_series.system.git import Commit, Git
 
 BRANCH = "patched"
 FORMAT: Final = 1
+
+_CACHES = frozenset(("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"))
 
 # What git keeps in .git while an operation is under way.
 OPERATIONS = {
@@ -125,6 +128,13 @@ def uncommitted_in(repo: Git) -> list[str]:
     untracked = [entry[3:] for entry in entries if entry.startswith("??")]
     kinds = (("edits to", edited), ("untracked files:", untracked))
     return [f"{label} {console.some(names)}" for label, names in kinds if names]
+
+
+def ignored_in(repo: Git) -> list[str]:
+    """Return the files that git ignores, apart from tools' caches and our links to built files."""
+    names = repo.names("ls-files", "--others", "--ignored", "--exclude-standard")
+    ours = set(built_links.listed(repo.path))
+    return [name for name in names if name not in ours and _CACHES.isdisjoint(name.split("/"))]
 
 
 def record_of(checkout: Path) -> Path:

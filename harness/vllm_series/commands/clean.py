@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import backup, base
-from vllm_series.checkout.state import BRANCH, Checkout
+from vllm_series.checkout.state import BRANCH, Checkout, ignored_in
 from vllm_series.pins.project import Project
-from vllm_series.runtime import links
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 
 _REMADE = ("base", "bench", "eval-model", "prove", "report", "serve", "trees")
-_CACHES = ("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,7 @@ def _all_work(checkout: Checkout) -> list[str]:
     repo = checkout.git
     refs = set(repo("for-each-ref", "--format=%(refname)").split())
     refs -= {base.TAG, f"refs/heads/{BRANCH}"}
-    ours = links.listed(checkout.path)
-    ignored = [
-        name
-        for name in repo.names("ls-files", "--others", "--ignored", "--exclude-standard")
-        if name not in ours and not set(Path(name).parts) & set(_CACHES)
-    ]
+    ignored = ignored_in(repo)
     worktrees = [path.name for path in (checkout.path / ".git").glob("worktrees/*")]
     kinds = (
         ("stashes or refs", sorted(refs)),

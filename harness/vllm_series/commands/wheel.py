@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from vllm_series.checkout import apply, backup
+from vllm_series.checkout import apply, backup, built_links
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
-from vllm_series.runtime import links, locks, metadata, runtime
+from vllm_series.runtime import backends, locks, metadata
 from vllm_series.system import console, files, process
 from vllm_series.system.git import Git
 
@@ -25,8 +25,8 @@ def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
     """Write the wheel and its constraints file. The same inputs give the same bytes."""
     pin = project.pin
     with project.locked(), files.scratch(project.work / "trees" / "wheel") as scratch:
-        checkout = apply.ensure(project)
-        backend = pin.backend(runtime.build(pin, checkout.git, backend_name).backend)
+        checkout = apply.current(project)
+        backend = pin.backend(backends.build(pin, checkout.git, backend_name).backend)
         if differences := checkout.differences():
             console.warn(
                 f"the wheel holds the checkout as it stands:{console.bullets(differences)}"
@@ -58,7 +58,7 @@ def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
 
 def _copy_package(tree: Git, target: Path) -> None:
     names = tree.names("ls-files", "--cached", "--others", "--exclude-standard", "vllm")
-    for path in files.files_under(tree.path, [*names, *links.listed(tree.path)]):
+    for path in files.files_under(tree.path, [*names, *built_links.listed(tree.path)]):
         copy = target / path.relative_to(tree.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
