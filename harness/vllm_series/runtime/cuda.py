@@ -110,7 +110,7 @@ def with_cmake(job: Job, config: CudaCMake) -> Path:
 
 def _architectures() -> str:
     chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    chosen = chosen or " ".join(sorted({card.capability for card in gpu.find()}))
+    chosen = chosen or " ".join(sorted({card.capability for card in gpu.visible()}))
     if not chosen:
         raise UsageError(
             "there is no GPU here to take the architecture from",

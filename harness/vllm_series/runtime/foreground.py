@@ -1,23 +1,17 @@
 """Running a program of the built environment in place of this process."""
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from vllm_series.runtime import models
-from vllm_series.runtime.runtime import PRIVATE, Runtime
-from vllm_series.runtime.server import HOST
-from vllm_series.system import hints
+from vllm_series.runtime.runtime import HOST, PRIVATE, Runtime
+from vllm_series.system import hints, process
 from vllm_series.system.errors import UsageError
 
 
 def split(args: str) -> list[str]:
-    """Split `args` into words as a shell would. Nothing is expanded or run."""
-    try:
-        return shlex.split(args)
-    except ValueError as error:
-        raise UsageError(f"cannot split {hints.option('args')} into words: {error}") from None
+    return process.split(args, hints.option("args"))
 
 
 def execute(runtime: Runtime, command: Sequence[str], outer: Mapping[str, str]) -> NoReturn:

@@ -60,15 +60,15 @@ class Job:
         return self.env / "bin" / "python"
 
     def key(self, *inputs: object) -> str:
-        """Return a cache key from the native sources as they stand, the environment and `inputs`."""
+        """Return a key for the native sources as they stand, the environment and `inputs`."""
         native = files.digest_files(self.tree.path, self.pin.config.native_paths)
         return files.digest(native, self.env.name, *map(repr, inputs))
 
     def copy_sources(self, target: Path, names: Sequence[str] | None = None) -> Path:
-        """Copy the native sources, or `names`, since a build writes generated files beside them.
+        """Copy the native sources, or `names`, since a build writes files beside them.
 
-        A file that an earlier call copied is rewritten only if it differs, so that a build folder
-        which is kept compiles only what has changed.
+        A file that an earlier call copied is rewritten only if it differs, so that a kept build
+        folder compiles only what has changed.
         """
         listing = target / ".copied"
         stale = set(listing.read_text().split("\0")) - {""} if listing.exists() else set()

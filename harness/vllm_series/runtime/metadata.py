@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 from vllm_series.pins.pin import Backend, Pin
+from vllm_series.runtime.runtime import HOST_VARIABLE
 from vllm_series.system import cache, files
 from vllm_series.system.errors import SeriesError
 
@@ -15,11 +16,15 @@ EntryPoints = dict[str, dict[str, str]]
 _SCRIPT = """#!/bin/sh
 '''exec' {python} "$0" "$@"
 ' '''
+import os
 import sys
 
 from {module} import {function}
 
 if __name__ == "__main__":
+    host, flags = os.environ.get("{host_variable}"), [arg.split("=")[0] for arg in sys.argv]
+    if host and flags[1:2] in (["serve"], ["launch"]) and not {{"--host", "--uds"}} & set(flags):
+        sys.argv += ["--host", host]
     sys.exit({function}())
 """
 
@@ -31,7 +36,7 @@ def version(pin: Pin, backend: Backend, *more: str) -> str:
 
 
 def version_module(full_version: str) -> str:
-    """vllm/_version.py, as setuptools-scm names things."""
+    """Return the text of vllm/_version.py, with the names that setuptools-scm gives it."""
     numbers = full_version.partition("+")[0].split(".")
     release = tuple(int(found[0]) for part in numbers if (found := re.match(r"\d+", part)))
     return (
@@ -57,7 +62,7 @@ def entry_points_text(groups: EntryPoints) -> str:
 
 
 def site(python: Path, full_version: str, groups: EntryPoints) -> Path:
-    """A folder for PYTHONPATH with vLLM's dist-info, and its commands in bin/."""
+    """Return a folder for PYTHONPATH with vLLM's dist-info, and its commands in bin/."""
 
     def make(folder: Path) -> None:
         info = folder / f"vllm-{full_version}.dist-info"
@@ -68,7 +73,10 @@ def site(python: Path, full_version: str, groups: EntryPoints) -> Path:
         for name, target in groups["console_scripts"].items():
             module, _, function = target.partition(":")
             script = _SCRIPT.format(
-                python=shlex.quote(str(python)), module=module, function=function
+                python=shlex.quote(str(python)),
+                module=module,
+                function=function,
+                host_variable=HOST_VARIABLE,
             )
             files.write(folder / "bin" / name, script)
             (folder / "bin" / name).chmod(0o755)

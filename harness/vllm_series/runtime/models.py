@@ -1,4 +1,4 @@
-"""Model folders."""
+"""Finding or downloading a model's folder, and making variants of it."""
 
 import json
 from collections.abc import Mapping
@@ -7,14 +7,34 @@ from pathlib import Path
 from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GENERATION_CONFIG = "generation_config.json"
 
+_WEIGHTS = ("*.safetensors", "*.bin")
 _SUPPORT = ["*.json", "*.jinja", "*.model", "*.py", "*.tiktoken", "*.txt"]
 
 
+def hub_cache() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def has_token() -> bool:
+    from huggingface_hub import get_token
+
+    return bool(get_token())
+
+
+def is_cached(model: str) -> bool:
+    folder = hub_cache() / f"models--{model.replace('/', '--')}" / "snapshots"
+    return Path(model).exists() or any(any(folder.glob(f"*/{weights}")) for weights in _WEIGHTS)
+
+
 def fetch(model: str) -> Path:
-    """A local folder. Given a Hub id, old vLLM probes for optional files and trips on mirrors."""
+    """Return the folder of a model, which is downloaded first if `model` is a Hub id.
+
+    vLLM is always given a folder: with a Hub id, old releases trip on mirrors of the Hub.
+    """
     local = Path(model).expanduser()
     if local.exists():
         return local.resolve()
@@ -23,7 +43,7 @@ def fetch(model: str) -> Path:
 
     disable_progress_bars()
     try:
-        for weights in ("*.safetensors", "*.bin"):
+        for weights in _WEIGHTS:
             folder = Path(
                 snapshot_download(model, allow_patterns=[*_SUPPORT, weights], ignore_patterns="*/*")
             )
@@ -39,15 +59,25 @@ def fetch(model: str) -> Path:
 
 
 def generation_config(model: Path) -> dict[str, object]:
-    path = model / GENERATION_CONFIG
+    return _json_object(model / GENERATION_CONFIG)
+
+
+def context_length(model: Path) -> int | None:
+    """Return the longest sequence that the model's config.json allows, if it says."""
+    config = _json_object(model / "config.json")
+    found = config.get("max_position_embeddings") or config.get("n_positions")
+    return found if isinstance(found, int) else None
+
+
+def _json_object(path: Path) -> dict[str, object]:
     try:
-        return dict(json.loads(files.read_text(path))) if path.exists() else {}
+        return dict(json.loads(files.read_text(path, 16 * files.MIB))) if path.exists() else {}
     except (ValueError, TypeError) as error:
         raise SeriesError(f"{path} is not a JSON object: {error}") from None
 
 
 def variant(model: Path, folder: Path, config: Mapping[str, object] | bytes) -> Path:
-    """`model`'s files linked into `folder`, beside another generation config."""
+    """Link `model`'s files into `folder`, and write another generation config beside them."""
     with files.staged(folder) as stage:
         for path in model.iterdir():
             if path.name != GENERATION_CONFIG:

@@ -1,40 +1,37 @@
-"""A source tree made runnable: environment, kernels and package metadata."""
+"""A source tree that is ready to run, and the variables and arguments with which to run it."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from vllm_series.pins.pin import (
-    Backend,
-    CpuCMake,
-    CpuSources,
-    CudaCMake,
-    CudaWheel,
-    Pin,
-    PythonOnly,
-)
-from vllm_series.runtime import cpu, cuda, environment, gpu, links, metadata
-from vllm_series.runtime.job import Job
-from vllm_series.system import cache, files, process
-from vllm_series.system.errors import SeriesError
-from vllm_series.system.git import Git
+from vllm_series.runtime import environment
+from vllm_series.system import process
 
-# For every server and test that the harness starts itself.
+HOST = "127.0.0.1"
+# For every server and test that the harness starts itself: loopback only, and no usage reports.
 PRIVATE = {
     "DO_NOT_TRACK": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_HOST_IP": HOST,
     "VLLM_NO_USAGE_STATS": "1",
 }
+# The tree's `vllm` command gives this host to a server that names none, as upstream's tests do.
+HOST_VARIABLE = "SERIES_DEFAULT_HOST"
+
+_MEMORY_FLAG = "--gpu-memory-utilization"
+# Left free for each process's CUDA context, which vLLM does not count.
+_SPARE_GPU_GIB = 2
 _GIB_PER_SERVER = 5
 _MOST_SERVERS = 4
 
 
 class Runtime(msgspec.Struct, frozen=True):
-    """All that is needed to run a tree. Plain data, so that it can be handed to pytest."""
+    """All that is needed to run a tree. It is plain data, so that it can be handed to pytest."""
 
     backend: str
     tree: str
@@ -44,6 +41,14 @@ class Runtime(msgspec.Struct, frozen=True):
     variables: dict[str, str]
     serve_args: list[str]
     test_serve_args: list[str]
+    # "cpu", "cuda", or another vendor's device. The backend's recipe decides, not its name.
+    device: str = ""
+    # For tests only: more variables, those of the user's to remove, and more of PYTHONPATH.
+    test_variables: dict[str, str] = {}
+    unset: list[str] = []
+    test_path: list[str] = []
+    # Libraries that may be imported once, for all the processes of a run; see warm_start.py.
+    preload: list[str] = []
 
     @property
     def python(self) -> str:
@@ -55,20 +60,38 @@ class Runtime(msgspec.Struct, frozen=True):
 
     @property
     def on_gpu(self) -> bool:
-        return self.backend.startswith("cuda")
+        return self.device != "cpu" if self.device else self.backend.startswith("cuda")
 
     @property
     def identity(self) -> str:
-        """All that decides how a tree runs, apart from its Python files."""
-        return repr(msgspec.structs.replace(self, tree=""))
+        """Text that holds every setting, apart from where the tree is."""
+        return repr(replace(self, tree=""))
 
     def capacity(self, per_core: int = 1) -> int:
-        """How many test servers to run at once. Their start is serial, so this pays on the CPU."""
+        """Return how many test servers to run at once."""
         most = 1 if self.on_gpu else _MOST_SERVERS
         return min(process.parallel_jobs(_GIB_PER_SERVER, per_core), most)
 
+    def with_variables(self, variables: Mapping[str, str] | None) -> "Runtime":
+        return replace(self, test_variables={**self.test_variables, **(variables or {})})
+
+    def sized_for(self, free_gib: float, total_gib: float, *, counts_others: bool) -> "Runtime":
+        """Return a copy whose test servers take no more of the GPU's memory than is free.
+
+        vLLM's flag is a share of the card's total memory. With `counts_others`, the engine takes
+        what other processes hold out of that share.
+        """
+        args = [w for a in self.test_serve_args for w in _split_flag(a, _MEMORY_FLAG)]
+        if _MEMORY_FLAG not in args[:-1] or not math.isfinite(total_gib):
+            return self
+        at = args.index(_MEMORY_FLAG) + 1
+        share = min(float(args[at]), (free_gib - _SPARE_GPU_GIB) / total_gib)
+        share += (1 - free_gib / total_gib) * counts_others
+        args[at] = f"{max(math.floor(share * 100 + 1e-6), 1) / 100:g}"
+        return replace(self, test_serve_args=args)
+
     def environ(self, outer: Mapping[str, str]) -> dict[str, str]:
-        """`outer`, with this tree and its environment in front."""
+        """Return the variables `outer`, with this tree and its environment first on the paths."""
 
         def first(name: str, *folders: str) -> str:
             return os.pathsep.join([*folders, *filter(None, [outer.get(name)])])
@@ -82,67 +105,16 @@ class Runtime(msgspec.Struct, frozen=True):
         }
 
     def test_environ(self) -> dict[str, str]:
-        """For the harness's own checks: loopback only, and no usage reports."""
-        proxy_free = {"no_proxy": ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy")]))}
+        """Return the variables for a check. Here the pin's and the test's own beat the user's."""
         # OpenMP threads spin as they wait, so more threads than free cores is very slow.
-        threads = {"OMP_NUM_THREADS": str(max(1, process.cores() // _MOST_SERVERS))}
-        outer = threads | environment.activated(Path(self.env))
-        return self.environ(outer) | PRIVATE | proxy_free
+        outer = {"OMP_NUM_THREADS": str(max(1, process.cores() // _MOST_SERVERS))}
+        outer |= environment.activated(Path(self.env))
+        for name in (*self.unset, "VLLM_API_KEY"):
+            outer.pop(name, None)
+        outer["PYTHONPATH"] = os.pathsep.join(self.test_path)
+        ours = {**self.variables, **self.test_variables, **PRIVATE, HOST_VARIABLE: HOST}
+        return self.environ(outer | ours) | environment.without_proxy(outer)
 
 
-def default_backend(pin: Pin) -> str:
-    backends = pin.config.backends
-    return "cuda" if "cuda" in backends and ("cpu" not in backends or gpu.find()) else "cpu"
-
-
-def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
-    """Whatever is missing is made; after a change to Python files alone, nothing is."""
-    name = backend_name or default_backend(pin)
-    backend = pin.backend(name)
-    if isinstance(backend, CudaWheel):
-        cuda.require_unchanged_kernels(pin, tree)
-    job = Job(pin, tree, environment.ensure(pin, backend.environment, tree.path))
-    kernels = _kernels(job, backend)
-    with files.locked(tree.path / ".git" / "vllm-series-links.flock"):
-        links.link(tree.path, [kernels, _extra_files(pin, backend)])
-    groups = metadata.entry_points(tree.path, backend)
-    site = metadata.site(job.python, metadata.version(pin, backend), groups)
-    return Runtime(
-        backend=name,
-        tree=str(tree.path),
-        env=str(job.env),
-        site=str(site),
-        kernels=str(kernels),
-        variables=backend.env,
-        serve_args=backend.serve_args,
-        test_serve_args=backend.test_serve_args,
-    )
-
-
-def _kernels(job: Job, backend: Backend) -> Path:
-    match backend:
-        case PythonOnly():
-            return cache.entry("kernels", "none", lambda folder: (folder / "vllm").mkdir())
-        case CpuCMake():
-            return cpu.with_cmake(job, backend)
-        case CpuSources():
-            return cpu.from_sources(job, backend)
-        case CudaWheel():
-            return cuda.from_wheel(job)
-        case CudaCMake():
-            return cuda.with_cmake(job, backend)
-
-
-def _extra_files(pin: Pin, backend: Backend) -> Path:
-    """The pin's own additions, and the version file that a git tree lacks."""
-    contents = {"vllm/_version.py": metadata.version_module(pin.config.version)}
-    for target, source in backend.extra_files.items():
-        if not target.startswith("vllm/") or ".." in Path(target).parts:
-            raise SeriesError(f"{pin.file}: the extra file {target} is not under vllm/")
-        contents[target] = files.read_text(pin.folder / source)
-
-    def make(folder: Path) -> None:
-        for target, text in contents.items():
-            files.write(folder / target, text)
-
-    return cache.entry("extras", files.digest(repr(contents)), make)
+def _split_flag(arg: str, flag: str) -> list[str]:
+    return arg.split("=", 1) if arg.startswith(f"{flag}=") else [arg]

@@ -9,11 +9,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.runtime import HOST, Runtime
 from vllm_series.system import process
 from vllm_series.system.errors import SeriesError
 
-HOST = "127.0.0.1"
 MODEL_NAME = "model"
 
 _START_SECONDS = 900
@@ -72,7 +71,6 @@ def start(
         *("--served-model-name", MODEL_NAME, *runtime.serve_args, *runtime.test_serve_args, *args),
     ]
     environ = {**runtime.test_environ(), "PYTHONUNBUFFERED": "1", **(env or {})}
-    environ.pop("VLLM_API_KEY", None)
     with watch(command, port, log, env=environ, cwd=log.parent) as server:
         yield server
 

@@ -109,14 +109,15 @@ def _lock(path: Path) -> "BaseFileLock":
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, *, quiet: bool = False) -> Iterator[None]:
     """Hold a re-entrant lock that the system releases if we die."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = _lock(path)
     try:
         lock.acquire(timeout=0)
     except TimeoutError:
-        console.say(f"Waiting for another run, which holds {path}")
+        if not quiet:
+            console.say(f"Waiting for another run, which holds {path}")
         lock.acquire()
     try:
         yield
@@ -124,11 +125,15 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def existing(path: Path) -> Path:
+    """Return `path`, or the nearest folder above it that exists."""
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
 def require_disk(path: Path, gib: float, purpose: str) -> None:
-    existing = next(folder for folder in (path, *path.parents) if folder.exists())
-    free = shutil.disk_usage(existing).free / GIB
+    free = shutil.disk_usage(existing(path)).free / GIB
     if free < gib:
         raise UsageError(
-            f"{purpose} needs {gib:g} GiB of free disk, and {existing} has {free:.1f}",
+            f"{purpose} needs {gib:g} GiB of free disk, and {existing(path)} has {free:.1f}",
             "Free some space, or point XDG_CACHE_HOME at a larger disk.",
         )

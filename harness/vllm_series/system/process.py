@@ -57,6 +57,14 @@ def tail(text: str, lines: int = 20) -> str:
     return "\n".join(f"  {line}" for line in text.rstrip().splitlines()[-lines:])
 
 
+def split(text: str, what: str) -> list[str]:
+    """Split `text` into words as a shell would. Nothing is expanded or run."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"cannot split {what} into words: {error}") from None
+
+
 def read_log(log: Path) -> str:
     return log.read_text(encoding="utf-8", errors="replace")
 

@@ -3,9 +3,17 @@ import os
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import pytest
 
+from vllm_series.commands import serve
+from vllm_series.pins.pin import CudaCMake
+from vllm_series.pins.project import Project
+from vllm_series.runtime import cuda, server, uv
+from vllm_series.runtime.job import Job, Torch
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system.git import Git
 from world import LIMITS, ROOT, World, write
 
 WHERE = "import vllm.limits as m; print(m.chat_limit(), m.__file__)"
@@ -111,3 +119,72 @@ def test_the_wheel_is_reproducible_and_names_its_series(with_cuda, tmp_path):
     other.patch(1).write_bytes(other.patch(1).read_bytes().replace(b"limit = 8", b"limit = 7"))
     other.ok("wheel", "--backend=cuda")
     assert len(list(other.root.glob("dist/*.whl"))) == 2
+
+
+def test_an_edit_through_a_link_does_not_reach_the_cache_and_is_set_aside(with_cuda):
+    read = ("--backend=cuda", "python", "-c", "import vllm.kernels as k; print(k.NAME)")
+    with_cuda.ok("run", *read)
+    (with_cuda.checkout / "vllm/kernels/__init__.py").write_text("NAME = 'edited'")
+    assert "from the wheel" in with_cuda.ok("run", "--base", *read)
+    output = with_cuda.ok("run", *read)
+    assert "from the wheel" in output and "cannot be edited" in output
+    (saved,) = with_cuda.checkout.glob(".git/vllm-series-edited/**/__init__.py")
+    assert saved.read_text() == "NAME = 'edited'"
+
+
+def test_kernels_are_built_again_when_the_toolchain_changes(world, tmp_path, monkeypatch):
+    """The stand-in compiler writes its own name and flags as the library."""
+    script = '#!/bin/sh\nfor last; do [ "$before" = -o ] && out=$last; before=$last; done\n'
+    script += '[ -z "$out" ] || { cat csrc/*.o; echo "$0 $*"; } >"$out.new" && mv "$out.new" "$out"'
+    write(tmp_path, dict.fromkeys(("first", "second"), script))
+    for name in ("first", "second"):
+        (tmp_path / name).chmod(0o755)
+    recipe = '"cpu-sources"\nlibrary = "vllm/k.so"\nsources = ["csrc/kernel.cpp"]\nflags = []'
+    world.replace(world.toml, '"python-only"', recipe)
+    monkeypatch.setattr(Job, "torch", Torch(tmp_path, 1, "include"))
+
+    def library(**variables):
+        with mock.patch.dict(os.environ, variables):
+            serve.build(Project.open(world.root), None)
+        return (world.checkout / "vllm/k.so").read_text()
+
+    assert "first" in library(CXX=f"{tmp_path}/first")
+    assert "second" in library(CXX=f"{tmp_path}/second")
+    assert "-DMINE" in library(CXX=f"{tmp_path}/second", CXXFLAGS="-DMINE")
+
+
+def test_cuda_kernels_are_keyed_by_their_targets_and_share_a_build_folder(world, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+    monkeypatch.setattr(cuda.cache, "entry", lambda kind, key, make: key)
+    job = Job(Project.open(world.root).pin, Git(world.checkout), world.root)
+    config = {"environment": "cpu", "cuda": "0.0", "conda_packages": []}
+    keys = [
+        cuda.with_cmake(job, CudaCMake(**config, targets=t)) for t in (["a"], ["a"], ["a", "b"])
+    ]
+    assert keys[0] == keys[1] != keys[2]
+
+    copy = job.copy_sources(world.root / "copy")
+    write(world.checkout, {"csrc/other.cu": "new"})
+    stamp = (copy / "csrc/kernel.cpp").stat().st_mtime_ns
+    job.copy_sources(copy)
+    assert (copy / "csrc/kernel.cpp").stat().st_mtime_ns == stamp and (
+        copy / "csrc/other.cu"
+    ).exists()
+
+
+def test_the_users_proxy_list_is_extended_and_their_uv_settings_are_ignored(world, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "mirror.example")
+    monkeypatch.setenv("UV_TORCH_BACKEND", "cpu")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:a-password@mirror.example")
+    env = Runtime("cpu", "", "", "", "", {}, [], []).test_environ()
+    assert env["NO_PROXY"] == env["no_proxy"] and "mirror.example,127.0.0.1" in env["no_proxy"]
+    assert "a-password" not in repr(env) and "UV_TORCH_BACKEND" not in uv.uv("pip")[1]
+
+
+def test_a_server_that_names_no_host_gets_loopback_in_a_test_and_only_there(serving):
+    runtime = serve.build(serving.project, None)
+    command = [runtime.vllm, "serve", "model", "--port", str(server.free_port())]
+    assert b"--host" in subprocess.run(command, env=runtime.environ({}), capture_output=True).stderr
+    log = serving.root / "log"
+    with server.watch(command, int(command[-1]), log, env=runtime.test_environ(), cwd=serving.root):
+        assert "--host 127.0.0.1" in log.read_text()

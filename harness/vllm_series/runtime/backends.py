@@ -1,0 +1,110 @@
+"""Choosing a backend, and building a tree with it."""
+
+from pathlib import Path
+
+from vllm_series.pins.pin import (
+    Backend,
+    CpuCMake,
+    CpuSources,
+    Cuda,
+    CudaCMake,
+    CudaWheel,
+    Pin,
+    PythonOnly,
+)
+from vllm_series.runtime import cpu, cuda, environment, gpu, links, metadata
+from vllm_series.runtime.job import Job
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system import cache, console, files, hints
+from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.system.git import Git
+
+
+def first_named(pin: Pin, *, on_gpu: bool) -> str | None:
+    """Return the backend called `cuda` or `cpu`, or else the pin's first for that device."""
+    names = [n for n, b in pin.config.backends.items() if isinstance(b, Cuda) == on_gpu]
+    usual = "cuda" if on_gpu else "cpu"
+    return usual if usual in names else next(iter(names), None)
+
+
+def default_backend(pin: Pin) -> str:
+    """Return the pin's CUDA backend if it can run on this machine's GPU, else its CPU backend."""
+    for_gpu, for_cpu = first_named(pin, on_gpu=True), first_named(pin, on_gpu=False)
+    if for_gpu is None:
+        return for_cpu or "cpu"
+    backend = pin.backend(for_gpu)
+    assert isinstance(backend, Cuda)
+    if not (problem := gpu.why_unusable(backend)):
+        return for_gpu
+    if for_cpu is None:
+        raise UsageError(
+            f"pin {pin.name} has only a CUDA backend, and {problem}",
+            f"Without a GPU you can still run {hints.command('apply')}, "
+            f"{hints.command('rebase', to='latest', dry_run=True)} and {hints.command('overlay')}. "
+            f"{hints.command('prove', backend=for_gpu)} installs "
+            f"{pin.environment(backend.environment).disk_gib:g} GiB and runs the unit tests that "
+            "need no GPU. With a CPU build of this release installed, "
+            f"{hints.command('check', backend='installed', python='PATH')} checks everything.",
+        )
+    if gpu.find():
+        console.warn(f"using the CPU, because {problem}")
+    return for_cpu
+
+
+def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
+    """Make whatever `tree` lacks in order to run. A change to Python files needs nothing made."""
+    name = backend_name or default_backend(pin)
+    backend = pin.backend(name)
+    if isinstance(backend, CudaWheel):
+        cuda.require_unchanged_kernels(pin, tree)
+    job = Job(pin, tree, environment.ensure(pin, backend.environment, tree.path))
+    kernels = _kernels(job, backend)
+    with files.locked(tree.path / ".git" / "vllm-series-links.flock"):
+        links.link(tree.path, [kernels, _extra_files(pin, backend)])
+    groups = metadata.entry_points(tree.path, backend)
+    site = metadata.site(job.python, metadata.version(pin, backend), groups)
+    cards = gpu.visible() if isinstance(backend, Cuda) else []
+    return Runtime(
+        backend=name,
+        tree=str(tree.path),
+        env=str(job.env),
+        site=str(site),
+        kernels=str(kernels),
+        variables=gpu.variables(cards) | backend.env,
+        serve_args=backend.serve_args,
+        test_serve_args=backend.test_serve_args,
+        device="cuda" if isinstance(backend, Cuda) else "cpu",
+        test_variables=backend.test_env,
+        # An exported variable must not turn the default engine into another.
+        unset=sorted({v for engine in pin.config.live.all_engines.values() for v in engine.env}),
+        preload=backend.preload,
+    )
+
+
+def _kernels(job: Job, backend: Backend) -> Path:
+    match backend:
+        case PythonOnly():
+            return cache.entry("kernels", "none", lambda folder: (folder / "vllm").mkdir())
+        case CpuCMake():
+            return cpu.with_cmake(job, backend)
+        case CpuSources():
+            return cpu.from_sources(job, backend)
+        case CudaWheel():
+            return cuda.from_wheel(job)
+        case CudaCMake():
+            return cuda.with_cmake(job, backend)
+
+
+def _extra_files(pin: Pin, backend: Backend) -> Path:
+    """Return a folder with the pin's own additions, and the version file that a git tree lacks."""
+    contents = {"vllm/_version.py": metadata.version_module(pin.config.version)}
+    for target, source in backend.extra_files.items():
+        if not target.startswith("vllm/") or ".." in Path(target).parts:
+            raise SeriesError(f"{pin.file}: the extra file {target} is not under vllm/")
+        contents[target] = files.read_text(pin.folder / source)
+
+    def make(folder: Path) -> None:
+        for target, text in contents.items():
+            files.write(folder / target, text)
+
+    return cache.entry("extras", files.digest(repr(contents)), make)
