@@ -10,13 +10,13 @@ from vllm_series.runtime import environment
 from vllm_series.system import process
 
 
-def prepare(pin: Pin) -> Path | None:
-    return environment.ensure(pin, "lint") if pin.config.linters else None
+def prepare(pin: Pin, tree: Path | None = None) -> Path | None:
+    return environment.ensure(pin, "lint", tree) if pin.config.linters else None
 
 
 def run(pin: Pin, tree: Path, paths: Sequence[str]) -> list[Case]:
-    """One case for each linter that has something to say about `paths`, a patch's files."""
-    folder = prepare(pin)
+    """Lint `paths`, a patch's files. Return one case for each linter that applies to any."""
+    folder = prepare(pin, tree)
     cases = []
     for name, linter in pin.config.linters.items():
         chosen = [

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_series.checks import pytest_run, unit
+from vllm_series.checks.own_tests import own_tests
 from vllm_series.pins.pin import Pin
 from vllm_series.report import results
 from vllm_series.report.results import Case, Status, all_passed
-from vllm_series.runtime import runtime
+from vllm_series.runtime import backends
 from vllm_series.system.git import Commit, Git
 
 _ENVIRONMENT_FAULT = re.compile(
@@ -34,7 +35,7 @@ class Proof:
 
     @property
     def failed_first(self) -> list[Case]:
-        """Failures on the parent that the missing change explains: the patch alone cures them."""
+        """The tests that fail without the change, pass with it, and fail for no outside reason."""
         cured = [case.id for case in self.after if case.outcome == Status.PASSED]
         return [
             case
@@ -52,6 +53,11 @@ class Proof:
                 return f"{failing[0].id} fails with it: {results.error_line(failing[0])}"
             if not all_passed(self.after):
                 return "none of its tests could run" if self.after else "it adds or changes no test"
+            if skipped := unit.unexcused_skips(self.after, [case.id for case in self.after]):
+                return (
+                    f"{skipped[0].id} is skipped ({skipped[0].detail}), and the pin does not list "
+                    "it under [unit] as `gpu` or `unavailable`"
+                )
             if not self.failed_first:
                 if any(case.outcome == Status.FAILED for case in self.before):
                     return "its tests fail on the parent, but because of the environment"
@@ -61,21 +67,21 @@ class Proof:
 
 
 def _is_documentation(path: str) -> bool:
-    prose = path.endswith((".md", ".rst"))
+    prose = path.endswith((".md", ".rst")) and not path.startswith(("vllm/", "tests/"))
     return prose or (path.startswith("docs/") and not path.endswith(".py"))
 
 
 def begin(repo: Git, old: str, new: Commit) -> Proof:
-    """An empty proof of the change from `old` to `new`."""
+    """Return a proof, with no results yet, of the change from `old` to `new`."""
     return Proof(old, new, repo.changed(old, new.id))
 
 
 def run_tests(proof: Proof, pin: Pin, backend: str | None, tree: Git, logs: Path) -> None:
-    """Run the change's own tests without it and with it, in a scratch tree that ends up with it."""
-    tests = unit.own_tests(tree, proof.old, proof.new.id)
+    """Run the change's own tests without it and with it. The scratch `tree` ends up with it."""
+    tests = own_tests(tree, proof.old, proof.new.id)
 
     def run(name: str) -> list[Case]:
-        built = runtime.build(pin, tree, backend)
+        built = backends.build(pin, tree, backend)
         return unit.run(pin, built, tests, logs / f"{name}.log", gpu=built.on_gpu)
 
     if tests:

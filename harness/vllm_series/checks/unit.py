@@ -1,78 +1,86 @@
 """Unit tests in vLLM's own tree: the patches' own, and those of upstream's that a pin names."""
 
-import ast
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
+import json
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vllm_series.checks import pytest_run
 from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.pins.pin import Pin
-from vllm_series.report.results import Case, Status
+from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process
-from vllm_series.system.errors import SeriesError
-from vllm_series.system.git import Git
 
-
-def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:
-    for node in body:
-        if isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, f"{prefix}::{node.name}")
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[:4] == "test":
-            yield f"{prefix}::{node.name}", ast.dump(node)
-
-
-def _tests_in(repo: Git, revision: str, path: str) -> dict[str, str]:
-    try:
-        return dict(_functions(ast.parse(repo.read(revision, path) or b"").body, path))
-    except SyntaxError as error:
-        raise SeriesError(f"{path}, line {error.lineno}: {error.msg}") from None
-
-
-def own_tests(repo: Git, old: str, new: str) -> list[str]:
-    """The test functions that `new` adds or changes. Layout and comments are no change."""
-    found = []
-    for path in repo.changed(old, new):
-        if path.startswith("tests/") and fnmatch(Path(path).name, "test_*.py"):
-            before = _tests_in(repo, old, path)
-            found += [n for n, code in _tests_in(repo, new, path).items() if before.get(n) != code]
-    return found
+_PLUGIN = Path(__file__).with_name("pytest_plugin")
 
 
 def _outermost(names: Sequence[str]) -> list[str]:
-    """Each name once, less those within another, which would otherwise run twice."""
+    """Return each name once, less those within another, which would otherwise run twice."""
     unique = dict.fromkeys(names)
     return [n for n in unique if not any(belongs_to(n, other) for other in unique if other != n)]
 
 
+def _pytest(
+    pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path, options: Sequence[str]
+) -> tuple[list[Case], list[str]]:
+    """Return the results, and the ids of the tests that pytest collected."""
+    tree, env, listing = Path(runtime.tree), runtime.test_environ(), log.with_suffix(".json")
+    listing.unlink(missing_ok=True)
+    env["PYTHONPATH"] += f"{os.pathsep}{_PLUGIN}"
+    args = ["-p", "series_selection", f"--series-collected={listing}", *options]
+    args += [str(tree / test) for test in tests]
+    folder = tree / pin.config.unit.folder
+    cases = pytest_run.run(runtime.python, args, log, root=tree, cwd=folder, env=env)
+    return cases, json.loads(listing.read_text()) if listing.exists() else []
+
+
 def run(
-    pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path, *, gpu: bool = False
+    pin: Pin,
+    runtime: Runtime,
+    tests: Sequence[str],
+    log: Path,
+    *,
+    gpu: bool = False,
+    ruled_out: Mapping[str, str] | None = None,
+    options: Sequence[str] = (),
 ) -> list[Case]:
-    """Run `tests`. Those that the pin says cannot run here come back as skipped."""
+    """Run `tests`. Those that the pin or `ruled_out` say cannot run here come back as skipped.
+
+    A name that stands for no test is a failure, and so is a test that pytest never got to.
+    """
     unit = pin.config.unit
-    barred = unit.unavailable | ({} if gpu else dict.fromkeys(unit.gpu, "needs a GPU"))
-    skipped = [
-        Case(max(name, test, key=len), Status.SKIPPED, detail=f"not run: {reason}")
+    barred = {**unit.unavailable, **({} if gpu else dict.fromkeys(unit.gpu, "needs a GPU"))}
+    barred = {name.rstrip("/"): reason for name, reason in {**barred, **(ruled_out or {})}.items()}
+    tests = [test.rstrip("/") for test in tests]
+    left_out = {
+        max(name, test, key=len): reason
         for name, reason in barred.items()
         for test in tests
         if belongs_to(name, test) or belongs_to(test, name)
+    }
+    skipped = [
+        Case(n, Status.SKIPPED, 0, f"not run: {r}", excused=True) for n, r in left_out.items()
     ]
     wanted = [t for t in _outermost(tests) if not any(belongs_to(t, name) for name in barred)]
-    skipped = list({case.id: case for case in skipped}.values())
     if not wanted:
         return skipped
-    tree, env = Path(runtime.tree), runtime.test_environ()
-    args = [*(str(tree / test) for test in wanted), *(f"--deselect={case.id}" for case in skipped)]
-    return (
-        pytest_run.run(runtime.python, args, log, root=tree, cwd=tree / unit.folder, env=env)
-        + skipped
-    )
+    options = [*options, *(f"--series-leave-out={name}" for name in left_out)]
+    cases, collected = _pytest(pin, runtime, wanted, log, options)
+    if not failures(cases):
+        ran = [case.id for case in (*cases, *skipped)]
+        never = set(collected) - set(ran)
+        # A module that skips itself is one case, which stands for all the tests in it.
+        never |= {t for t in wanted if not any(belongs_to(n, t) or belongs_to(t, n) for n in ran)}
+        cases += [
+            Case(name, Status.FAILED, detail="pytest did not run it") for name in sorted(never)
+        ]
+    return cases + skipped
 
 
 def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path) -> list[Case]:
-    """As `run`, with the files dealt out among as many processes as there is room for."""
-    paths = _outermost(sorted(test.partition("::")[0] for test in tests))
+    """Do as `run` does, with the files dealt out among as many processes as there is room for."""
+    paths = _outermost(sorted(test.partition("::")[0].rstrip("/") for test in tests))
     workers = max(1, min(runtime.capacity(), len(paths)))
 
     def share(index: int) -> list[Case]:
@@ -80,3 +88,25 @@ def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path)
         return run(pin, runtime, own, logs / f"pytest-{index}.log")
 
     return [case for cases in process.in_parallel(share, range(workers), workers) for case in cases]
+
+
+def collect(pin: Pin, runtime: Runtime, test: str, log: Path) -> Case:
+    """Import and collect a test without running it, which is all that a rehearsal can do."""
+    cases, collected = _pytest(pin, runtime, [test], log, ["--collect-only"])
+    if failed := failures(cases):
+        return failed[0]
+    if not collected:
+        return Case(test, Status.FAILED, detail="it holds no test")
+    detail = f"not run: needs a GPU; its {len(collected)} tests import and are collected"
+    return Case(test, Status.SKIPPED, detail=detail, excused=True)
+
+
+def unexcused_skips(cases: Sequence[Case], own: Sequence[str]) -> list[Case]:
+    """Return those of a patch's `own` tests that skipped themselves, with no reason in the pin."""
+    return [
+        case
+        for case in cases
+        if case.outcome == Status.SKIPPED
+        and not case.excused
+        and any(belongs_to(case.id, test) or belongs_to(test, case.id) for test in own)
+    ]

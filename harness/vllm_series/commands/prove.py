@@ -7,7 +7,7 @@ from vllm_series.checks import lint, prove
 from vllm_series.checks.prove import Proof
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
-from vllm_series.runtime import runtime
+from vllm_series.runtime import backends
 from vllm_series.system import console, files, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
@@ -16,7 +16,7 @@ from vllm_series.system.git import Git
 def of_series(project: Project, choice: str | None, backend: str | None) -> dict[int, Proof]:
     """Prove the chosen patches, or all of them, and return each proof by patch number."""
     with project.locked():
-        checkout = apply.ensure(project)
+        checkout = apply.current(project)
         commits = checkout.commits()
         numbers = series.select(choice, len(commits))
         if not numbers:
@@ -25,8 +25,8 @@ def of_series(project: Project, choice: str | None, backend: str | None) -> dict
             console.warn(
                 f"only commits are proven; the checkout also holds:{console.bullets(left)}"
             )
-        built = runtime.build(project.pin, checkout.git, backend)
-        lint.prepare(project.pin)
+        built = backends.build(project.pin, checkout.git, backend)
+        lint.prepare(project.pin, checkout.path)
         logs = project.work / "prove"
         files.remove(logs)
         workers = min(built.capacity(), len(numbers))
@@ -38,7 +38,7 @@ def of_series(project: Project, choice: str | None, backend: str | None) -> dict
             commit, tree = commits[number - 1], trees.get()
             try:
                 proof = prove.begin(tree, commit.parents[0], commit)
-                prove.run_tests(proof, project.pin, backend, tree, logs / f"{number:04d}")
+                prove.run_tests(proof, project.pin, built.backend, tree, logs / f"{number:04d}")
                 proof.linters = lint.run(project.pin, tree.path, proof.changed)
             finally:
                 trees.put(tree)

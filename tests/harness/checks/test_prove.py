@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_series.checks import unit
+from vllm_series.checks.own_tests import own_tests
 from vllm_series.system.git import Git
 from world import LIMIT_TEST, LIMITS
 
@@ -64,5 +64,13 @@ def test_own_tests_are_those_added_or_changed_not_those_reformatted(world):
     )
     world.commit("Old", {"tests/test_x.py": old})
     world.commit("New", {"tests/test_x.py": new})
-    found = unit.own_tests(Git(world.checkout), "HEAD~", "HEAD")
+    found = own_tests(Git(world.checkout), "HEAD~", "HEAD")
     assert found == ["tests/test_x.py::test_b", "tests/test_x.py::TestC::test_c"]
+
+
+def test_one_skipped_test_is_shown_and_is_not_proof_unless_the_pin_lists_it(world):
+    skip = "\n\ndef test_skip():\n    import pytest\n\n    pytest.skip('no card')\n"
+    world.commit("Change", CODE | {"tests/test_x.py": LIMIT_TEST + skip})
+    assert "tests/test_x.py::test_skip is skipped (no card)" in world.refused("prove")
+    world.toml.write_text(world.toml.read_text() + '[unit]\ngpu = ["tests/test_x.py::test_skip"]\n')
+    assert "1 passed, 0 failed, 1 skipped" in world.ok("prove")

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from vllm_series.checkout.state import Checkout
 from vllm_series.checks import lint, prove, unit
+from vllm_series.checks.own_tests import own_tests
 from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.branch import GENERATED
 from vllm_series.report import results, store
 from vllm_series.report.results import Accuracy, Case, Status
-from vllm_series.runtime import runtime
+from vllm_series.runtime import backends
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
@@ -41,10 +42,10 @@ class Collector:
     def failing_test(self) -> str:
         """The first of the branch's own tests to fail on the tree; none if they cannot run."""
         pin, content = self.checkout.project.pin, self.tree("rev-parse", "HEAD^{tree}")
-        tests = unit.own_tests(self.tree, self.target, "HEAD")
+        tests = own_tests(self.tree, self.target, "HEAD")
         if tests and not self.unbuildable and content not in self._tested:
             try:
-                built = runtime.build(pin, self.tree, self.backend)
+                built = backends.build(pin, self.tree, self.backend)
             except SeriesError as error:
                 self.unbuildable = str(error).partition("\n")[0]
                 console.warn(f"no test can be run on this tree: {error}")
@@ -61,7 +62,7 @@ class Collector:
         pin, tip = self.checkout.project.pin, self.tree.commits("-1", "HEAD")[0]
         found = Evidence(
             tip.id,
-            unit.own_tests(self.tree, self.target, tip.id),
+            own_tests(self.tree, self.target, tip.id),
             prove.begin(self.tree, self.target, tip),
         )
         found.no_tests = self.unbuildable or ("" if found.tests else "the branch has no tests")
@@ -83,7 +84,7 @@ class Collector:
     def _accuracy(self, tree: str) -> list[Accuracy]:
         """The last report's, only if that run was on this very tree."""
         report = store.load(self.checkout.project.report)
-        if report is None or not report.tree:
+        if report is None or not report.tree or report.rehearsal:
             return []
         listing = self.checkout.git.run("ls-tree", "-r", "-z", report.tree, check=False).stdout
 
