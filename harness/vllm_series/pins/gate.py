@@ -61,6 +61,8 @@ class Accuracy(Strict, frozen=True):
             compare=[
                 Comparison("with --generation-config vllm", harmless, neutral, vllm, "vllm"),
                 Comparison("with the default", harmless, by_model, [], "auto"),
-                Comparison("with the model's repetition penalty", [Expect.DROP], neutral, []),
+                Comparison(
+                    "when the model's sampling defaults are applied", [Expect.DROP], neutral, []
+                ),
             ],
         )

@@ -1,9 +1,10 @@
 import json
 
 import pytest
+from vllm_series.accuracy import gate  # The released functions, which take plain answers.
+from vllm_series.run.models import SMALL
 
-from vllm_series.checks.accuracy import gate, lm_eval, recall, stats, tasks, thresholds
-from vllm_series.runtime.models import SMALL
+from vllm_series.checks.accuracy import lm_eval, recall, stats, tasks, thresholds
 from vllm_series.system.errors import SeriesError
 from world import ROOT, write
 
@@ -23,8 +24,14 @@ def judge(base, neutral, default, *, model=SMALL, task="recall", samples=400, de
 
 @pytest.mark.parametrize(
     ("scores", "verdict"),
-    [((200, 200, 150), "passed"), ((200, 170, 150), "failed"), ((200, 200, 200), "failed")],
-    ids=["as-intended", "harm", "defaults-do-not-arrive"],
+    [
+        ((200, 200, 150), "passed"),
+        ((200, 170, 150), "failed"),
+        ((200, 220, 150), "failed"),
+        ((200, 200, 200), "failed"),
+        ((200, 200, 0), "failed"),
+    ],
+    ids=["as-intended", "harm", "changed", "defaults-are-ignored", "zero"],
 )
 def test_both_claims_are_gated(scores, verdict):
     assert gate.verdict(judge(*scores)) == verdict
@@ -92,3 +99,9 @@ def test_spaces_after_the_last_word_are_not_the_answer(tmp_path):
 def test_without_data_or_a_hub_it_says_how_to_get_them(world):
     output = world.refused("eval", "--task", "gsm8k", status=2, env={"HF_HUB_OFFLINE": "1"})
     assert "--data" in output and "openai/gsm8k" in output
+
+
+def test_a_cached_data_set_needs_no_hub(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path))
+    (tmp_path / "openai___gsm8k").mkdir()
+    assert tasks.load("gsm8k", None, None).rows is None

@@ -1,147 +1,157 @@
-"""The accuracy gate: which servers are compared, and what is claimed of them."""
+"""The accuracy gate: it runs each comparison, and turns what it observes into claims."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Literal
 
-from vllm_series.checks.accuracy import lm_eval, stats, tasks, thresholds
-from vllm_series.checks.accuracy.lm_eval import Answers
-from vllm_series.checks.accuracy.tasks import Dataset
-from vllm_series.pins.project import Project
-from vllm_series.report.results import Accuracy, Claim, Status
-from vllm_series.runtime import environment, models, server
+from vllm_series.checks.accuracy import lm_eval, plan, sameness, stats, thresholds
+from vllm_series.checks.accuracy.observe import Observed, Observer, Request
+from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.probes import Probe
+from vllm_series.pins.gate import Comparison, Expect
+from vllm_series.report.results import Accuracy, Claim, Status, overall
+from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import cache, console, files, process
-
-PENALTY = 1.1
-
-Source = Literal["auto", "vllm"]
+from vllm_series.system import console, process
 
 
 @dataclass(frozen=True)
-class Plan:
-    model: str
-    dataset: Dataset
-    design: stats.Design
-    thresholds: thresholds.Thresholds
+class Judge:
+    """Turns what two servers answered into claims."""
 
-
-def plan(
-    project: Project,
-    *,
-    model: str = models.SMALL,
-    task: str = "recall",
-    data: Path | None = None,
-    limit: int | None = None,
-    **design: float,
-) -> Plan:
-    """Everything that can be refused is checked here, before any server starts."""
-    known = thresholds.load(project.resource("ci/thresholds.toml"))
-    return Plan(model, tasks.load(task, data, limit), stats.Design(**design), known)
-
-
-@dataclass(frozen=True)
-class Runs:
-    """Answers by where the server's defaults came from."""
-
-    unpatched: Mapping[Source, Answers]
-    patched: Mapping[Source, Answers]
-    device: Literal["cpu", "cuda"]
+    plan: Plan
+    probes: Sequence[Probe]
+    device: str
+    # The repetition penalty in the served model's file, which is one of a threshold's settings.
     penalty: float
+    outputs_may_differ: str = ""
+
+    def same(self, comparison: Comparison, release: Observed, patched: Observed) -> Claim:
+        quiet = sameness.tolerance(self.probes, release.replies) == sameness.FLOOR
+        steady, verdicts = self.device == "cpu" and quiet, []
+        if patched.replies:
+            verdicts.append(
+                sameness.outputs(self.probes, release.replies, patched.replies[0], steady=steady)
+            )
+        if release.samples and patched.samples:
+            lm_eval.pair(lm_eval.rights(release.samples[0]), lm_eval.rights(patched.samples[0]))
+            verdicts.append(sameness.answers(release.samples, patched.samples[0], steady=steady))
+        failed = [verdict for verdict in verdicts if not verdict.same]
+        reason = "; ".join(verdict.reason for verdict in failed or verdicts)
+        excuse = self.outputs_may_differ if comparison.name == plan.FIRST else ""
+        return Claim(
+            f"Same outputs {comparison.name}",
+            Status.of(bool(verdicts) and not failed),
+            f"the outputs changed: {reason}" * bool(failed)
+            + reason * (not failed)
+            + f"; the pin allows it: {excuse}" * bool(excuse and failed),
+            gated=not excuse,
+            difference=failed[0].difference if failed else None,
+        )
+
+    def claims(
+        self, comparison: Comparison, release: Observed, patched: Observed
+    ) -> Iterator[Claim | str]:
+        """Yield the claims of one comparison, and notes on those that it could not make."""
+        if Expect.SAME in comparison.expect:
+            yield self.same(comparison, release, patched)
+        if not is_scored(comparison):
+            return
+        design, task = self.plan.design, self.plan.dataset.task
+        before, after = (lm_eval.rights(side.samples[0]) for side in (release, patched))
+        paired = stats.compare(*lm_eval.pair(before, after), design)
+        if Expect.NO_HARM in comparison.expect:
+            yield Claim(f"No harm {comparison.name}", *stats.no_harm(paired, design), paired=paired)
+        # What was calibrated and measured with the pin's arguments says nothing about the user's.
+        known = thresholds.Thresholds(1) if self.plan.args else self.plan.thresholds
+        if Expect.DROP in comparison.expect:
+            name = f"The score drops {comparison.name}"
+            gated = thresholds.Calibrated(self.plan.model, task.name) in known.calibrated
+            yield Claim(name, *stats.drop_expected(paired, design), gated, paired)
+            if not gated:
+                yield f'"{name}" is not gated: this model, task and arguments are not calibrated.'
+        if comparison.thresholds or comparison.name == plan.FIRST:
+            settings = thresholds.Settings(
+                self.device, comparison.thresholds, self.penalty, task.fewshot, task.version
+            )
+            if threshold := known.find(self.plan.model, task.name, paired.samples, settings):
+                yield threshold.judge(f"Score {comparison.name}", paired.after)
+            else:
+                yield (
+                    f"No absolute threshold matches the run {comparison.name} "
+                    f"(score {paired.after:.3f}), so the comparison alone decides."
+                )
 
 
-def measure(
-    project: Project,
-    plan: Plan,
-    unpatched: Runtime,
-    patched: Runtime,
-    logs: Path,
-    variables: Mapping[str, str],
-) -> Runs:
-    env = environment.ensure(project.pin, "eval")
-    original = models.fetch(plan.model)
-    config = models.generation_config(original)
-    if config.get("repetition_penalty") in (None, 1):
-        config["repetition_penalty"] = PENALTY
-    model = models.variant(original, project.work / "eval-model", config)
+def is_scored(comparison: Comparison) -> bool:
+    return comparison.expect != [Expect.SAME] or bool(comparison.thresholds)
 
-    def answers(runtime: Runtime, side: str, source: Source, default: Source) -> Answers:
-        args = ["--max-model-len", str(lm_eval.CONTEXT)]
-        args += [] if source == default else ["--generation-config", source]
-        folder = logs / f"{side}-{source}"
-        with server.start(runtime, model, args, folder / "server.log", variables) as running:
-            return lm_eval.run(env, running, plan.dataset, folder)
 
-    base_default = project.pin.config.accuracy.base_default
-
-    def baseline(source: Source) -> Answers:
-        def make(folder: Path) -> None:
-            found = answers(unpatched, "unpatched", source, base_default)
-            files.write(folder / "answers.json", json.dumps(found))
-
-        weights = [
-            (p.name, p.stat().st_size, p.stat().st_mtime) for p in sorted(original.iterdir())
-        ]
-        inputs = (project.pin.base_key, unpatched.identity, env.name, plan.dataset.identity)
-        settings = (str(original), weights, config, source, base_default, variables)
-        key = files.digest(*inputs, repr(settings), files.sha256(Path(lm_eval.__file__)))
-        saved = cache.entry("unpatched-answers", key, make) / "answers.json"
-        return dict(json.loads(saved.read_bytes()))
-
-    both: tuple[Source, ...] = ("vllm", "auto")
-    before = [source for source in both if source in ("vllm", base_default)]
-    jobs = [partial(baseline, source) for source in before]
-    jobs += [partial(answers, patched, "patched", source, "auto") for source in both]
-    with console.progress(f"lm_eval {plan.dataset.task.name}, unpatched and patched"):
-        # Three runs on two cores end sooner together than with the third alone.
-        found = process.in_parallel(lambda job: job(), jobs, patched.capacity(per_core=2))
-    return Runs(
-        unpatched=dict(zip(before, found, strict=False)),
-        patched=dict(zip(both, found[len(before) :], strict=True)),
-        device="cuda" if patched.on_gpu else "cpu",
-        penalty=float(str(config["repetition_penalty"])),
+def judge_for(observer: Observer, runtime: Runtime) -> Judge:
+    penalty = models.generation_config(observer.model).get("repetition_penalty")
+    return Judge(
+        observer.plan,
+        observer.probes,
+        runtime.device or ("cuda" if runtime.on_gpu else "cpu"),
+        float(penalty) if isinstance(penalty, int | float) else 1,
+        observer.gate.outputs_may_differ,
     )
 
 
-def judge(plan: Plan, runs: Runs) -> Accuracy:
-    task, design = plan.dataset.task, plan.design
-    label = {"vllm": "--generation-config vllm", "auto": "the default"}
-    claims, notes = [], []
-    for source, before in runs.unpatched.items():
-        paired = stats.compare(*lm_eval.pair(before, runs.patched[source]), design)
-        name = f"No harm with {label[source]}"
-        claims.append(Claim(name, *stats.no_harm(paired, design), paired=paired))
+def requests(comparisons: Sequence[Comparison], side: str) -> dict[tuple[str, ...], Request]:
+    """Return one request for each server that `side`, "unpatched" or "patched", needs."""
+    users: dict[tuple[str, ...], list[Comparison]] = {}
+    for comparison in comparisons:
+        users.setdefault(tuple(getattr(comparison, side)), []).append(comparison)
+    return {
+        args: Request(args, any(Expect.SAME in c.expect for c in own), any(map(is_scored, own)))
+        for args, own in users.items()
+    }
 
-    paired = stats.compare(*lm_eval.pair(runs.unpatched["vllm"], runs.patched["auto"]), design)
-    gated = thresholds.Calibrated(plan.model, task.name) in plan.thresholds.calibrated
-    claims.append(Claim("The defaults arrive", *stats.drop_expected(paired, design), gated, paired))
-    if not gated:
-        notes.append('This model and task are not calibrated: "The defaults arrive" is not gated.')
 
-    for source, answers in runs.patched.items():
-        settings = thresholds.Settings(
-            runs.device, source, runs.penalty, task.fewshot, task.version
-        )
-        score = sum(answers.values()) / len(answers)
-        if threshold := plan.thresholds.find(plan.model, task.name, len(answers), settings):
-            claims.append(threshold.judge(f"Score with {label[source]}", score))
-        else:
-            notes.append(
-                f"No absolute threshold matches the run with {label[source]} "
-                f"(score {score:.3f}), so the paired test alone decides."
-            )
-    return Accuracy(plan.model, task.name, claims, notes)
+def with_more_noise(
+    observer: Observer, runtime: Runtime, request: Request, release: Observed
+) -> Observed:
+    """Add a second server of the release, so that a patch is not blamed for what that does too."""
+    with console.progress("The outputs differ; running the release against itself"):
+        again = observer.release(runtime, request, again=True)
+    return Observed(release.replies + again.replies, release.samples + again.samples)
+
+
+def run(observer: Observer, unpatched: Runtime, patched: Runtime, notes: Sequence[str]) -> Accuracy:
+    """Run every comparison. A server that two of them share is started once."""
+    comparisons = plan.comparisons(observer.gate, observer.plan.args)
+    old, new = requests(comparisons, "unpatched"), requests(comparisons, "patched")
+    judge, task = judge_for(observer, patched), observer.plan.dataset.task.name
+    _ = observer.inputs  # Download and install now, rather than in each thread.
+    jobs = {("old", a): partial(observer.release, unpatched, r) for a, r in old.items()}
+    jobs |= {("new", a): partial(observer.run, patched, r, "patched") for a, r in new.items()}
+    # The longest first, so that the cores finish together.
+    order = sorted(jobs, key=lambda key: not (old if key[0] == "old" else new)[key[1]].scored)
+    with console.progress(f"Comparing outputs and lm_eval {task}, unpatched and patched"):
+        results = process.in_parallel(lambda key: jobs[key](), order, patched.capacity())
+    seen = dict(zip(order, results, strict=True))
+    notes = [*notes]
+    if dates := sorted(filter(None, (observed.reused for observed in results))):
+        notes.append(f"The unpatched release's outputs are reused from {dates[0]}.")
+
+    found: list[Claim | str] = []
+    repeated = set()
+    for comparison in comparisons:
+        args, ours = tuple(comparison.unpatched), seen["new", tuple(comparison.patched)]
+        if Expect.SAME in comparison.expect and args not in repeated:
+            first = judge.same(comparison, seen["old", args], ours)
+            if first.gated and first.verdict != Status.PASSED:
+                seen["old", args] = with_more_noise(
+                    observer, unpatched, old[args], seen["old", args]
+                )
+                repeated.add(args)
+        found += judge.claims(comparison, seen["old", args], ours)
+    claims = [item for item in found if isinstance(item, Claim)]
+    return Accuracy(
+        observer.plan.model, task, claims, notes + [n for n in found if isinstance(n, str)]
+    )
 
 
 def verdict(accuracy: Accuracy) -> Status:
-    verdicts = {claim.verdict for claim in accuracy.claims if claim.gated}
-    return (
-        Status.FAILED
-        if Status.FAILED in verdicts
-        else Status.PASSED
-        if verdicts == {"passed"}
-        else Status.INCONCLUSIVE
-    )
+    return overall(claim.verdict for claim in accuracy.claims if claim.gated)

@@ -1,12 +1,16 @@
 """One run of the real lm_eval against a server, and its answers document by document."""
 
 import json
+import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
+
+from msgspec import Struct
 
 from vllm_series.checks.accuracy import tasks
 from vllm_series.runtime import environment
-from vllm_series.runtime.server import HOST, MODEL_NAME, Server
+from vllm_series.runtime.server import MODEL_NAME, Server
 from vllm_series.system import files, process
 from vllm_series.system.errors import SeriesError
 
@@ -18,8 +22,26 @@ CONTEXT = 2048
 _CONCURRENCY = 64
 
 
+class Sample(Struct, frozen=True):
+    """One document: whether it was answered rightly, the answer, and the end of its prompt."""
+
+    right: bool
+    answer: str = ""
+    prompt: str = ""
+
+
+def rights(samples: Mapping[str, Sample]) -> Answers:
+    return {key: sample.right for key, sample in samples.items()}
+
+
 def run(env: Path, server: Server, dataset: tasks.Dataset, folder: Path) -> Answers:
-    """Evaluate with per-sample logs, which stay in `folder`."""
+    return rights(evaluate(env, server, dataset, folder))
+
+
+def evaluate(
+    env: Path, server: Server, dataset: tasks.Dataset, folder: Path, *, regrouped: bool = False
+) -> dict[str, Sample]:
+    """Run lm_eval, whose logs stay in `folder`. `regrouped` gives the server other batches."""
     log = folder / "lm_eval.log"
     model_args = {
         "model": MODEL_NAME,
@@ -27,11 +49,12 @@ def run(env: Path, server: Server, dataset: tasks.Dataset, folder: Path) -> Answ
         "tokenizer_backend": "None",
         "tokenized_requests": False,
         "max_length": CONTEXT,
-        "num_concurrent": _CONCURRENCY,
+        "num_concurrent": _CONCURRENCY // (3 if regrouped else 1),
         "max_retries": 1,
         "timeout": 3600,
     }
-    environ = environment.activated(env) | {"no_proxy": HOST, "OPENAI_API_KEY": "none"}
+    environ = environment.activated(env) | environment.without_proxy(os.environ)
+    environ["OPENAI_API_KEY"] = "none"
     if dataset.rows is not None:
         environ |= {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1"}
     with files.scratch(folder / "task") as task_folder:
@@ -53,22 +76,28 @@ def run(env: Path, server: Server, dataset: tasks.Dataset, folder: Path) -> Answ
     if child.returncode or not logs:
         output = process.read_log(log)
         raise process.CommandError(command[:3], child.returncode, output, f"See {log}")
-    return read(logs[-1], dataset.task.filter)
+    return _samples(logs[-1], dataset.task.filter)
+
+
+def _samples(log: Path, wanted_filter: str) -> dict[str, Sample]:
+    with log.open(encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in lines]
+    samples = {
+        f"{row['doc_id']} {row['prompt_hash']} {row['target_hash']}": Sample(
+            bool(row["exact_match"]),
+            "".join(map(str, row.get("filtered_resps", []))),
+            row.get("arguments", {}).get("gen_args_0", {}).get("arg_0", "")[-500:],
+        )
+        for row in rows
+        if row["filter"] == wanted_filter
+    }
+    if not samples:
+        raise SeriesError(f"lm_eval scored no document in {log}")
+    return samples
 
 
 def read(log: Path, wanted_filter: str) -> Answers:
-    with log.open(encoding="utf-8") as lines:
-        samples = [json.loads(line) for line in lines]
-    answers = {
-        f"{sample['doc_id']} {sample['prompt_hash']} {sample['target_hash']}": bool(
-            sample["exact_match"]
-        )
-        for sample in samples
-        if sample["filter"] == wanted_filter
-    }
-    if not answers:
-        raise SeriesError(f"lm_eval scored no document in {log}")
-    return answers
+    return rights(_samples(log, wanted_filter))
 
 
 def pair(before: Answers, after: Answers) -> tuple[list[bool], list[bool]]:

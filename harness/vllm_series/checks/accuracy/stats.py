@@ -129,8 +129,10 @@ def no_harm(paired: Paired, design: Design) -> tuple[Status, str]:
 
 def drop_expected(paired: Paired, design: Design) -> tuple[Status, str]:
     if paired.p_value <= design.alpha:
-        return Status.PASSED, "the score is significantly lower, as the penalty should make it"
+        if paired.after <= design.margin < paired.before / 2:
+            return Status.FAILED, "the score fell to about zero, as that of a broken server does"
+        return Status.PASSED, "the score is significantly lower, as the pin expects"
     floor = _floor(paired, design)
     if paired.low > -design.margin and not floor:
-        return Status.FAILED, f"the penalty has no effect: a drop of {design.margin:g} is ruled out"
+        return Status.FAILED, f"the score did not fall: a drop of {design.margin:g} is ruled out"
     return floor or _undecided(paired, design)

@@ -1,6 +1,7 @@
 """The tasks, written out as lm_eval configurations with their data."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ MAX_DATA_BYTES = 256 * files.MIB
 
 
 def _first_word(text: str, target: str, tokens: int) -> dict[str, object]:
-    """A task that is scored on the first word generated."""
+    """Return the lm_eval settings of a task that is scored on the first word generated."""
     take = [{"function": "regex", "regex_pattern": r"^\W*(\w+)"}, {"function": "take_first"}]
     return {
         "output_type": "generate_until",
@@ -104,8 +105,14 @@ def load(name: str, data: Path | None, limit: int | None) -> Dataset:
 
 
 def _require_on_hub(name: str, hint: str) -> None:
-    from huggingface_hub import dataset_info
+    from huggingface_hub import constants, dataset_info
 
+    # The datasets library keeps what it has prepared, and uses that when the Hub is out of reach.
+    prepared = Path(os.environ.get("HF_DATASETS_CACHE") or Path(constants.HF_HOME, "datasets"))
+    if any(path.name.lower() == name.replace("/", "___").lower() for path in prepared.glob("*")):
+        return
+    if any(Path(constants.HF_HUB_CACHE).glob(f"datasets--{name.replace('/', '--')}/snapshots/*")):
+        return
     try:
         dataset_info(name, timeout=30)
     except Exception as error:  # The Hub client's errors have no common base.

@@ -9,14 +9,15 @@ from vllm_series.report.results import Claim, Status
 from vllm_series.system import formats
 from vllm_series.system.formats import Strict
 
-FORMAT = 1
+FORMAT = 2
 
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Settings(Strict, frozen=True):
-    device: Literal["cpu", "cuda"]
-    generation_config: Literal["auto", "vllm"]
+    device: str
+    # The `thresholds` name of one of the pin's comparisons, or "" for the first comparison.
+    generation_config: str
     repetition_penalty: float
     fewshot: int
     task_version: int
@@ -39,14 +40,14 @@ class Score(Strict, frozen=True):
 
 
 class Calibrated(Strict, frozen=True):
-    """A model and task on which the repetition penalty is known to lower the score."""
+    """A model and task on which a comparison that expects a drop is known to show one."""
 
     model: str
     task: str
 
 
 class Thresholds(Strict, frozen=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     score: list[Score] = []
     calibrated: list[Calibrated] = []
 
