@@ -80,6 +80,7 @@ def serving(setup):
         args += target().live.server_args
     plugin = Path(__file__).with_name("plugin")
     env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
+    env = env if setup.plugin else {}
     with ExitStack() as stack:
         if setup.tool_server:
             args += ["--tool-server", stack.enter_context(tool_server(folder))]

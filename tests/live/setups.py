@@ -31,6 +31,8 @@ class Setup:
     env: dict[str, str] = field(default_factory=dict)
     # Whether to run tool_server.py beside it, on loopback.
     tool_server: bool = False
+    # Whether vLLM loads the plugins in plugin/.
+    plugin: bool = True
 
 
 def override(**values):

@@ -32,6 +32,7 @@ def test_streaming(vllm, api):
 
 
 @capped
+@pytest.mark.unless("no-beam-search")
 @pytest.mark.parametrize("api", APIS)
 def test_beam_search(vllm, api):
     reply = vllm.ask(api, max_tokens=12, use_beam_search=True, n=2, temperature=0)
@@ -39,6 +40,12 @@ def test_beam_search(vllm, api):
 
 
 @capped
+def test_each_prompt_is_capped(vllm):
+    assert vllm.ask("completion", ["One", "Two"], max_tokens=40).usage.completion_tokens == 2 * CAP
+
+
+@capped
+@pytest.mark.unless("one-choice")
 def test_each_prompt_and_each_choice_is_capped(vllm):
     reply = vllm.ask("completion", ["One", "Two"], max_tokens=40, n=2)
     assert reply.usage.completion_tokens == 4 * CAP

@@ -17,9 +17,10 @@ def test_the_models_file_applies_with_no_flag(vllm, api):
 
 @no_flags
 def test_the_default_reaches_the_sampler(vllm):
-    prompt = "Anna left the key in the attic. Later, Anna needed the key and went back to the"
+    # With the penalty and without, the best token leads by 0.4, which bfloat16 cannot overturn.
+    prompt = "Rose keeps the coat in the shed. To fetch the coat, Rose goes to the"
     replies = [
-        vllm.ask("completion", prompt, temperature=0, **fields).choices[0].text
+        vllm.ask("completion", prompt, max_tokens=1, temperature=0, **fields).choices[0].text
         for fields in ({}, {"repetition_penalty": 1.1}, {"repetition_penalty": 1})
     ]
     assert replies[0] == replies[1] != replies[2]

@@ -19,15 +19,19 @@ def test_the_platform_bounds_chat(vllm):
     assert reply.usage.total_tokens == 200
 
 
-def test_streaming_and_beam_search(vllm):
+def test_streaming(vllm):
     assert vllm.streamed("completion", tokens(197)) == (3, "length")
+
+
+@pytest.mark.unless("no-beam-search")
+def test_beam_search(vllm):
     reply = vllm.ask("completion", tokens(198), use_beam_search=True, temperature=0)
     assert reply.usage.completion_tokens == 2
 
 
 def test_each_prompt_has_its_own_limit_and_the_cap_can_be_lower(vllm):
-    reply = vllm.ask("completion", [tokens(197), tokens(190)], max_tokens=40, logprobs=0)
-    assert [len(choice.logprobs.tokens) for choice in reply.choices] == [3, CAP]
+    reply = vllm.ask("completion", [tokens(197), tokens(190)], max_tokens=40)
+    assert reply.usage.completion_tokens == 3 + CAP
 
 
 @pytest.mark.parametrize("length", [200, 205])

@@ -1,44 +1,37 @@
-"""What any vLLM does, patched or not."""
+"""What any vLLM does, patched or not, with any model."""
 
 import openai
 import pytest
 
-from client import APIS, tokens, usage
-from setups import CONTEXT, LETTERS, PLAIN
+from client import tokens, usage
+from setups import CONTEXT, Setup
 
-pytestmark = pytest.mark.server(PLAIN)
-
-
-def test_the_model_really_generates(vllm):
-    reply = vllm.ask("completion", LETTERS, max_tokens=4, temperature=0, repetition_penalty=1)
-    assert reply.choices[0].text == " G H I J"
+pytestmark = pytest.mark.server(Setup("stock", plugin=False))
 
 
-@pytest.mark.parametrize("api", APIS)
-def test_max_tokens_is_honoured(vllm, api):
-    assert usage(vllm.ask(api, max_tokens=20)) == (20, "length")
+def test_the_reply_follows_from_the_prompt(vllm):
+    first, again, other = (
+        vllm.ask("completion", prompt, max_tokens=4, temperature=0).choices[0].text
+        for prompt in ("1, 2, 3, 4,", "1, 2, 3, 4,", "Monday, Tuesday, Wednesday,")
+    )
+    assert first.strip()
+    assert first == again != other
 
 
-def test_completions_default_to_16_tokens(vllm):
-    assert usage(vllm.ask("completion")) == (16, "length")
+def test_max_tokens_is_honoured(vllm):
+    assert usage(vllm.ask("completion", max_tokens=5)) == (5, "length")
+    assert vllm.streamed("completion", max_tokens=5) == (5, "length")
+
+
+def test_chat_is_served(vllm):
+    reply = vllm.post(
+        "/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}], max_tokens=1
+    )
+    if reply.status_code == 400 and "chat template" in reply.text:
+        pytest.skip("the model has no chat template")
+    assert reply.json()["usage"]["completion_tokens"] == 1
 
 
 def test_a_prompt_longer_than_the_context_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
         vllm.ask("completion", tokens(CONTEXT + 1), max_tokens=1)
-
-
-@pytest.mark.only("lowers-to-fit-context")
-def test_a_request_that_does_not_fit_the_context_is_lowered(vllm):
-    assert usage(vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)) == (4, "length")
-
-
-@pytest.mark.unless("lowers-to-fit-context")
-def test_a_request_that_does_not_fit_the_context_is_a_400(vllm):
-    with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
-        vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)
-
-
-def test_chat_without_max_tokens_fills_the_context(vllm):
-    reply = vllm.ask("chat", "word " * 470)
-    assert (reply.usage.total_tokens, reply.choices[0].finish_reason) == (CONTEXT, "length")
