@@ -24,7 +24,7 @@ help:     ; @$(program) $@
 .PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr wheel lock bench clean help
 .NOTPARALLEL:
 
-ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN
+ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
 program := exec $(dir $(lastword $(MAKEFILE_LIST)))scripts/vllm-series
 
 # So that a hint can name the make command that was typed.
@@ -36,7 +36,7 @@ export SERIES_TYPED_IN := $(PWD)
 given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
-NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE ARGS FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
+NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))

@@ -10,6 +10,7 @@ from vllm_series.commands import check as checking
 from vllm_series.commands import serve as serving
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
+from vllm_series.runtime import foreground
 from vllm_series.runtime.server import Server
 from vllm_series.system import hints
 
@@ -20,6 +21,10 @@ def _hints_for(project: Project) -> AbstractContextManager[None]:
     elsewhere = project.pin.folder.parent != project.root / "patches"
     patches = project.pin.folder if elsewhere and not project.is_installed_copy else None
     return hints.using(pin=project.pin.name, patches=patches, root=project.root)
+
+
+def _words(args: Sequence[str]) -> list[str]:
+    return foreground.split(args) if isinstance(args, str) else list(map(str, args))
 
 
 def apply(project: Project, *, force: bool = False) -> Path:
@@ -41,6 +46,9 @@ def check(
     task: str | None = None,
     data: PathLike | None = None,
     limit: int | None = None,
+    prompts: PathLike | None = None,
+    args: Sequence[str] = (),
+    fresh: bool = False,
 ) -> Report:
     """Do what `vllm-series check` does, and return the report whether it passed or not.
 
@@ -53,8 +61,10 @@ def check(
             task=task,
             data=Path(data) if data else None,
             limit=limit,
+            prompts=Path(prompts) if prompts else None,
+            args=_words(args),
         )
-        return checking.run(project, checking.Options(backend, plan, compare=compare))
+        return checking.run(project, checking.Options(backend, plan, compare=compare, fresh=fresh))
 
 
 @contextmanager
@@ -71,5 +81,5 @@ def serve(
     raised with the end of its log.
     """
     name = os.fspath(model) if model else None
-    with _hints_for(project), serving.in_background(project, name, args, backend) as server:
+    with _hints_for(project), serving.in_background(project, name, _words(args), backend) as server:
         yield server

@@ -1,8 +1,10 @@
 import os
+import sys
 
 import pytest
 
-from world import World
+from serving_world import ServingWorld, lm_eval_lock
+from world import World, write
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +24,9 @@ def isolated(monkeypatch, tmp_path, shared_cache):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(shared_cache))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    # A saved result is reused only with the same variables, so each test has results of its own.
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
 
 
 @pytest.fixture
@@ -39,3 +44,43 @@ def series(world):
     world.commit("[Doc] Describe it\n\nBecause.", {"docs/guide.md": "# Guide\n\nMore.\n"})
     world.ok("export")
     return world
+
+
+@pytest.fixture(scope="session")
+def eval_lock(tmp_path_factory):
+    return lm_eval_lock(tmp_path_factory.mktemp("lm-eval"))
+
+
+@pytest.fixture
+def serving(tmp_path, eval_lock):
+    """A project with an empty series on which `check` passes."""
+    made = ServingWorld(tmp_path / "a project", eval_lock)
+    made.ok("apply")
+    return made
+
+
+NVIDIA_SMI = """#!/usr/bin/env python3
+import sys
+cards = {cards!r}
+if sys.argv[1] == "-L":
+    print("GPU 0: H100 (UUID: GPU-aaaa0)\\n  MIG 1g.10gb     Device  0: (UUID: MIG-1)")
+else:
+    for card in cards:
+        print(*(card[field] for field in sys.argv[1].split("=")[1].split(",")), sep=", ")
+"""
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """Puts an nvidia-smi on PATH. A card is (name, driver, capability, free GiB, total GiB)."""
+    monkeypatch.setenv("PATH", f"{tmp_path / 'driver'}:{os.environ['PATH']}")
+
+    def install(*cards):
+        fields = ("name", "driver_version", "compute_cap", "memory.free", "memory.total", "uuid")
+        rows = [(*c[:3], c[3] * 1024, c[4] * 1024, f"GPU-aaaa{n}") for n, c in enumerate(cards)]
+        listed = [dict(zip(fields, row, strict=True)) for row in rows]
+        script = NVIDIA_SMI.format(cards=listed).replace("/usr/bin/env python3", sys.executable)
+        write(tmp_path, {"driver/nvidia-smi": script})
+        (tmp_path / "driver/nvidia-smi").chmod(0o755)
+
+    return install

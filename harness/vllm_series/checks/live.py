@@ -9,16 +9,20 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from vllm_series.checks import pytest_run
+from vllm_series.checks import pytest_run, saved
 from vllm_series.pins.pin import Live
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Case, Status
-from vllm_series.runtime import models
+from vllm_series.report.results import Case, Status, failures
+from vllm_series.runtime import environment, models
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import cache, files, formats
+from vllm_series.system import files
 
 VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"
+
+_KILLED = re.compile(
+    r"exited with status -\d|was not up after|No space left|Address already in use"
+)
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -36,16 +40,18 @@ def run(
     cases: Sequence[str],
     logs: Path,
     variables: Mapping[str, str] | None = None,
+    traits: Sequence[str] = (),
 ) -> list[Case]:
-    """Run `cases`, which are pytest ids within tests/live."""
+    """Run `cases`, which are pytest ids within tests/live. `traits` are added to the pin's."""
     if not cases:
         return []
-    runtime = replace(runtime, variables={**runtime.variables, **(variables or {})})
-    target = Target(runtime, project.pin.config.live, str(models.fetch(project.model)), str(logs))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    settings = project.pin.config.live
+    settings = replace(settings, traits=[*settings.traits, *traits])
+    runtime = runtime.with_variables(variables)
+    target = Target(runtime, settings, str(models.fetch(project.model)), str(logs))
+    env = environment.inherited() | environment.without_proxy(os.environ)
     env[VARIABLE] = msgspec.json.encode(target).decode()
     env["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
-    env["no_proxy"] = runtime.test_environ()["no_proxy"]
     suite = project.resource("tests/live")
     args = ["-c", str(suite / "pytest.ini"), f"-n{runtime.capacity()}", "--dist=loadgroup", *cases]
     found = pytest_run.run(
@@ -53,9 +59,46 @@ def run(
     )
     # xdist appends @group to each id, and finishes them in no fixed order.
     named = [replace(case, id=re.sub(r"@[\w-]+$", "", case.id)) for case in found]
-    files_in_order = [case.partition("::")[0] for case in cases]
-    rank = {name: index for index, name in enumerate(files_in_order)}
+    rank = {case.partition("::")[0]: index for index, case in enumerate(cases)}
     return sorted(named, key=lambda case: (rank.get(case.id.partition("::")[0], -1), case.id))
+
+
+def inputs(project: Project, runtime: Runtime, cases: Sequence[str], traits: Sequence[str]) -> str:
+    """Return a key for all that decides the results of `run`, apart from the tree."""
+    names = [project.model, *project.pin.config.live.models] if cases else []
+    return files.digest(
+        saved.setting(project.pin, runtime),
+        files.digest_files(project.resource("tests/live")),
+        *(saved.model(models.fetch(name)) for name in names),
+        repr((list(cases), list(traits))),
+    )
+
+
+def on_release(
+    project: Project,
+    runtime: Runtime,
+    cases: Sequence[str],
+    logs: Path,
+    store: saved.Store,
+    traits: Sequence[str] = (),
+) -> tuple[list[Case], str]:
+    """Run `cases` on the unpatched release, or reuse an earlier run and give its date too."""
+
+    def ran_properly(found: list[Case]) -> bool:
+        """Cases are meant to fail here, but not pytest, the smoke test or a killed server."""
+        broken = (
+            case.id.startswith((SMOKE, pytest_run.WHOLE_RUN)) or _KILLED.search(case.detail)
+            for case in failures(found)
+        )
+        return any(case.outcome == Status.PASSED for case in found) and not any(broken)
+
+    return store.get(
+        "unpatched-live",
+        inputs(project, runtime, cases, traits),
+        list[Case],
+        lambda: run(project, runtime, cases, logs, traits=traits),
+        worth_keeping=ran_properly,
+    )
 
 
 def run_unpatched(
@@ -65,20 +108,5 @@ def run_unpatched(
     logs: Path,
     variables: Mapping[str, str] | None = None,
 ) -> list[Case]:
-    """As `run`, for the release itself, whose results are cached by all that decides them."""
-
-    def make(folder: Path) -> None:
-        formats.save(folder / "cases.json", run(project, runtime, cases, logs, variables))
-
-    key = files.digest(
-        project.pin.base_key,
-        runtime.identity,
-        files.digest_files(project.resource("tests/live")),
-        models.fetch(project.model).name,
-        repr((project.pin.config.live, list(cases), variables)),
-    )
-    folder = cache.entry("unpatched-live", key, make)
-    found = msgspec.json.decode((folder / "cases.json").read_bytes(), type=list[Case])
-    if not any(case.outcome == Status.PASSED for case in found):
-        files.remove(folder)  # More likely a broken environment than a result.
-    return found
+    """Do as `run` does, for the unpatched release, whose results are saved and reused."""
+    return on_release(project, runtime.with_variables(variables), cases, logs, saved.Store())[0]

@@ -1,20 +1,28 @@
 """The commands that check a series."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import FOLDER, Function, Job, backend_option, switch
+from vllm_series.cli.options import FILE, FOLDER, Function, Job, backend_option, switch
 from vllm_series.pins.project import Project
+from vllm_series.system import hints, process
 
 JOB = Job("Check it")
 
+fresh_option = switch("--fresh", "Run everything; reuse no saved result.")
 compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
+
+
+def _split(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else process.split(text, hints.option("args"))
 
 
 def accuracy_options(function: Function) -> Function:
     for option in (
+        fresh_option,
         click.option("--margin", type=float, help="The drop in score to rule out (default 0.03)."),
         click.option("--power", type=float, help="The power of the test (default 0.8)."),
         click.option("--alpha", type=float, help="The false-alarm rate (default 0.05)."),
@@ -22,6 +30,8 @@ def accuracy_options(function: Function) -> Function:
         click.option("--limit", type=int, help="How many documents to score."),
         click.option("--data", type=FOLDER, help="A local copy of the public data sets."),
         click.option("--task", help="recall, lambada or gsm8k."),
+        click.option("--args", callback=_split, help="More arguments for the gate's servers."),
+        click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines."),
     ):
         function = option(function)
     return function
@@ -31,39 +41,38 @@ def accuracy_options(function: Function) -> Function:
 @backend_option
 @compare_option
 @accuracy_options
-def check(project: Project, backend: str | None, compare: bool, **accuracy: Any) -> None:
+def check(
+    project: Project, backend: str | None, compare: bool, fresh: bool, **accuracy: Any
+) -> None:
     """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
     from vllm_series.commands import check
 
-    options = check.Options(backend, check.plan(project, **accuracy), compare=compare)
+    options = check.Options(backend, check.plan(project, **accuracy), compare=compare, fresh=fresh)
     show.report(project, check.run(project, options))
 
 
 @JOB.command("eval")
 @backend_option
 @accuracy_options
-def evaluate(project: Project, backend: str | None, **accuracy: Any) -> None:
+def evaluate(project: Project, backend: str | None, fresh: bool, **accuracy: Any) -> None:
     """Run the accuracy gate alone."""
     from vllm_series.commands import check
 
-    options = check.Options(backend, check.plan(project, **accuracy), tests=False)
+    options = check.Options(backend, check.plan(project, **accuracy), tests=False, fresh=fresh)
     show.report(project, check.run(project, options))
 
 
 @JOB.command("test-gpu")
-@click.option("--backend", default="cuda", help="A CUDA backend; any other rehearses the run.")
+@click.option("--backend", help="A CUDA backend (default: cuda). Any other rehearses the run.")
 @compare_option
 @accuracy_options
-def test_gpu(project: Project, backend: str, compare: bool, **accuracy: Any) -> None:
+def test_gpu(
+    project: Project, backend: str | None, compare: bool, fresh: bool, **accuracy: Any
+) -> None:
     """Run `check` on a GPU, with upstream's GPU tests and a larger model."""
-    from vllm_series.checks import preflight
-
-    preflight.require_gpu(project.pin, backend)
     from vllm_series.commands import check
 
-    chosen = {key: value for key, value in accuracy.items() if value is not None}
-    plan = check.plan(project, **(preflight.UPSTREAM_ACCURACY | chosen))
-    options = check.Options(backend, plan, compare=compare, gpu=True)
+    options = replace(check.gpu_options(project, backend, **accuracy), compare=compare, fresh=fresh)
     show.report(project, check.run(project, options))
 
 

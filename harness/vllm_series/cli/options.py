@@ -15,6 +15,7 @@ from vllm_series.system import git, hints
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
+FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 # Whether an error is shown with its traceback.

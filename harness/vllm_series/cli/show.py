@@ -52,6 +52,7 @@ def cleaned(project: Project, found: Cleaned) -> None:
 
 def report(project: Project, found: Report) -> None:
     from vllm_series.report import text
+    from vllm_series.report.results import Status
 
     text.show(found)
     console.out(f"Report: {project.report / 'report.html'}")
@@ -60,7 +61,7 @@ def report(project: Project, found: Report) -> None:
         kind = UsageError if stopped.error.missing_prerequisite else SeriesError
         raise kind(stopped.error.message, stopped.error.hint)
     if not found.passed:
-        bad = ", ".join(f"{step.name} {step.status}" for step in found.steps if not step.acceptable)
+        bad = ", ".join(f"{s.name} {s.status}" for s in found.steps if s.status != Status.PASSED)
         raise SeriesError(bad, f"The logs are in {project.report / 'logs'}")
 
 

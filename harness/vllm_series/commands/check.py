@@ -1,140 +1,263 @@
 """The `check`, `eval` and `test-gpu` commands: their steps, and the report that those fill."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from vllm_series.checkout import apply, backup
-from vllm_series.checkout.state import Checkout
-from vllm_series.checks import live, unit
+from vllm_series.checkout.state import Checkout, ignored_in
+from vllm_series.checks import live, preflight, saved, unit
 from vllm_series.checks.accuracy import gate
+from vllm_series.checks.accuracy import plan as planning
+from vllm_series.checks.accuracy.observe import Observer
+from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.own_tests import own_tests
+from vllm_series.pins.pin import Cuda, Engine
 from vllm_series.pins.project import Project
 from vllm_series.report import results, store
 from vllm_series.report.results import Case, Report, Status, Step
-from vllm_series.runtime import runtime
+from vllm_series.runtime import backends, gpu
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError, UsageError
+
+_NO_LOGPROBS = "no-logprobs"
 
 
 @dataclass(frozen=True)
 class Options:
     backend: str | None
-    accuracy: gate.Plan
+    accuracy: Plan
+    # Run the unit and live tests, and not only the gate.
     tests: bool = True
     # Run the live cases on the unpatched release too, for the report.
     compare: bool = True
     # Run the pin's GPU tests, and the live tests and the gate for each of its engines.
     gpu: bool = False
+    # Reuse no saved result.
+    fresh: bool = False
+    # Further runs of the gate, on other tasks or models.
+    more_accuracy: Sequence[Plan] = ()
+    # What the preflight of `test-gpu` found.
+    findings: preflight.Findings | None = None
+
+
+def plan(project: Project, **choices: Any) -> Plan:
+    """Check the gate's options. One that is None gets its default."""
+    return planning.plan(project, **{k: value for k, value in choices.items() if value is not None})
+
+
+def gpu_options(project: Project, backend: str | None, **choices: Any) -> Options:
+    """Run the preflight of `test-gpu`, and return its options.
+
+    The gate runs as it does in `check`, and then on the GPU's own task and model. A rehearsal
+    leaves that second run out unless a task or a model is chosen, as it takes a CPU hours.
+    """
+    backend = backend or backends.first_named(project.pin, on_gpu=True) or "cuda"
+    wanted, real = project.defaults.gpu, isinstance(project.pin.backend(backend), Cuda)
+    chosen = {key: value for key, value in choices.items() if value is not None}
+    large = {"model": wanted.model, "task": wanted.task} | chosen
+    downloads = {wanted.model: wanted.download_gib} if large["model"] == wanted.model else {}
+    findings = preflight.examine(project.pin, backend, downloads)
+    if not real and not {"model", "task"} & chosen.keys():
+        return Options(backend, plan(project, **chosen), gpu=True, findings=findings)
+    second = plan(project, **(large if real else {"task": wanted.task} | chosen))
+    design = {key: chosen.get(key) for key in ("alpha", "power", "margin")}
+    usual = plan(project, **design)
+    if (second.model, second.dataset.task) == (usual.model, usual.dataset.task):
+        return Options(backend, second, gpu=True, findings=findings)
+    return Options(backend, usual, gpu=True, more_accuracy=[second], findings=findings)
 
 
 class _Run:
     def __init__(self, project: Project, options: Options) -> None:
         self.project, self.options, self.pin = project, options, project.pin
         self.checkout = Checkout(project)
-        started = datetime.now(UTC).isoformat(timespec="seconds")
-        self.report = Report(results.FORMAT, project.pin.name, started)
+        self.report = Report(results.FORMAT, project.pin.name, saved.now())
+        self.store = saved.Store(options.fresh, lambda: not self.edited_meanwhile())
+        self.ignored: list[str] = []
+        self.ignored_key = ""
 
-    @contextmanager
-    def step(self, name: str) -> Iterator[Step]:
-        """Time a step. An error fails the step, and the run goes on."""
+    def step(self, name: str, work: Callable[[Step], None]) -> Step:
+        """Run and time a step. An error fails the step, and the run goes on."""
         step, started = Step(name), time.monotonic()
         self.report.steps.append(step)
         try:
-            yield step
+            work(step)
         except SeriesError as error:
             step.error = results.Error(str(error), error.hint, isinstance(error, UsageError))
             step.status, step.summary = Status.FAILED, str(error).partition("\n")[0][:100]
             step.detail = f"{error}\n{error.hint}".strip()
         step.seconds = round(time.monotonic() - started, 1)
+        return step
+
+    def reusing(self, step: Step, key: str, work: Callable[[], None]) -> None:
+        """Fill `step` by doing `work`, unless it passed before on the same files and `key`."""
+
+        def run() -> Step:
+            work()
+            return step
+
+        found, date = self.store.get(
+            "steps",
+            files.digest(step.name, self.report.tree, self.ignored_key, key),
+            Step,
+            run,
+            worth_keeping=lambda done: done.status == Status.PASSED,
+            logs=self.logs(step),
+        )
+        for name, value in msgspec.structs.asdict(found).items():
+            setattr(step, name, value)
+        step.reused = date
 
     def logs(self, step: Step) -> Path:
         return self.project.report / "logs" / "-".join(step.name.replace(",", "").split())
 
+    def edited_meanwhile(self) -> list[str]:
+        """Return the files that have changed since the run began. Tests may add files."""
+        repo = self.checkout.git
+        edited = repo.changed(self.report.tree, backup.snapshot(repo), "--diff-filter=a")
+        same = files.digest_files(repo.path, self.ignored) == self.ignored_key
+        return edited + ([] if same else self.ignored)
+
     @cached_property
     def patched(self) -> Runtime:
-        return runtime.build(self.pin, self.checkout.git, self.options.backend)
+        return backends.build(self.pin, self.checkout.git, self.options.backend)
 
     @cached_property
     def unpatched(self) -> Runtime:
-        return runtime.build(self.pin, apply.unpatched(self.checkout), self.patched.backend)
+        return backends.build(self.pin, apply.unpatched(self.checkout), self.patched.backend)
 
     def all(self) -> None:
-        with self.step("apply") as step:
-            apply.ensure(self.project)
-            self.report.differences = self.checkout.differences()
-            self.report.tree = backup.snapshot(self.checkout.git)
-            step.summary = console.count(len(self.checkout.commits()), "patch")
-        if step.error:
-            return
-        with self.step("build") as step:
-            step.summary = self.report.backend = self.patched.backend
-        if step.error:
+        if self.step("apply", self.apply).error or self.step("build", self.build).error:
             return
         if self.options.tests:
-            self.unit_tests()
-        variants = self.pin.config.live.gpu_variants if self.options.gpu else {}
-        self.engine("", {})
-        for name, variables in variants.items():
-            if not self.patched.on_gpu:
-                self.report.steps.append(Step(f"{name} engine", Status.SKIPPED, "needs a GPU"))
+            self.step("unit tests", self.unit_tests)
+            if self.options.gpu and self.pin.config.unit.gpu:
+                only = ", collected only" if self.report.rehearsal else ""
+                self.step(f"GPU unit tests{only}", self.gpu_tests)
+        self.engine("", Engine({}))
+        for name, engine in self.pin.config.live.all_engines.items() if self.options.gpu else ():
+            if self.report.rehearsal and not engine.rehearsal:
+                why = "needs a GPU, and the pin has no way to rehearse it"
+                self.report.steps.append(Step(f"{name} engine", Status.SKIPPED, why))
             else:
-                self.engine(f", {name} engine", variables)
+                self.engine(f", {name} engine", engine)
+        if edited := self.edited_meanwhile():
+            why = f"{console.some(edited)} changed during the run"
+            self.report.steps.append(Step("same files throughout", Status.INCONCLUSIVE, why))
 
-    def unit_tests(self) -> None:
-        named = self.pin.config.unit
-        with self.step("unit tests") as step, console.progress("Unit tests"):
-            own = unit.own_tests(self.checkout.git, self.checkout.synced.base, self.report.tree)
-            tests = [*own, *named.upstream]
-            _record(step, unit.run_shared_out(self.pin, self.patched, tests, self.logs(step)))
-        if self.options.gpu:
-            self.gpu_tests(named.gpu)
+    def apply(self, step: Step) -> None:
+        repo = apply.current(self.project).git
+        self.report.differences = self.checkout.differences()
+        self.report.tree = backup.snapshot(repo)
+        self.ignored = ignored_in(repo)
+        self.ignored_key = files.digest_files(repo.path, self.ignored)
+        step.summary = console.count(len(self.checkout.commits()), "patch")
+        step.status = Status.PASSED
 
-    def gpu_tests(self, tests: list[str]) -> None:
-        with self.step("GPU unit tests") as step:
-            on_gpu = self.patched.on_gpu
-            cases: list[Case] = []
-            for index, test in enumerate(tests):  # One process each, so that memory is freed.
-                log = self.logs(step) / f"{index}.log"
-                cases += unit.run(self.pin, self.patched, [test], log, gpu=on_gpu)
-            _record(step, cases)
-            if not on_gpu or not tests:
-                step.status = Status.SKIPPED
+    def build(self, step: Step) -> None:
+        step.summary = self.report.backend = self.patched.backend
+        self.report.rehearsal = self.options.gpu and not self.patched.on_gpu
+        if self.options.findings:
+            step.summary += f", on {self.options.findings.card.name}"
+        step.status = Status.PASSED
 
-    def engine(self, suffix: str, variables: Mapping[str, str]) -> None:
-        project, cases = self.project, self.pin.config.live.cases
+    def unit_tests(self, step: Step) -> None:
+        def work() -> None:
+            own = own_tests(self.checkout.git, self.checkout.synced.base, self.report.tree)
+            tests = [*own, *self.pin.config.unit.upstream]
+            with console.progress("Unit tests"):
+                _record(step, unit.run_shared_out(self.pin, self.patched, tests, self.logs(step)))
+            skipped = [case.id for case in unit.unexcused_skips(step.cases, own)]
+            if skipped and step.status == Status.PASSED:
+                step.status = Status.INCONCLUSIVE
+                step.detail = (
+                    f"The series' own {console.some(skipped)} did not run. If that is right here, "
+                    f"list it under [unit] in {self.pin.file}, as `gpu` or `unavailable`."
+                )
+
+        self.reusing(step, saved.setting(self.pin, self.patched), work)
+
+    def gpu_tests(self, step: Step) -> None:
+        ruled_out = self.options.findings.ruled_out if self.options.findings else {}
+        cases: list[Case] = []
+        for index, test in enumerate(self.pin.config.unit.gpu):
+            log = self.logs(step) / f"{index}.log"  # One process each, so that memory is freed.
+            if self.report.rehearsal:
+                cases.append(unit.collect(self.pin, self.patched, test, log))
+            else:
+                cases += unit.run(
+                    self.pin, self.patched, [test], log, gpu=True, ruled_out=ruled_out
+                )
+        _record(step, cases)
+        if self.report.rehearsal:
+            step.status = Status.of(not results.failures(cases))
+
+    def for_engine(self, runtime: Runtime, engine: Engine) -> Runtime:
+        runtime = runtime.with_variables(engine.env)
+        if self.report.rehearsal and engine.rehearsal:
+            plugin = str(self.pin.folder / engine.rehearsal)
+            runtime = msgspec.structs.replace(runtime, test_path=[*runtime.test_path, plugin])
+        if self.card:
+            free, total = self.card.free_gib, self.card.total_gib
+            runtime = runtime.sized_for(free, total, counts_others=engine.memory_counts_others)
+        return runtime
+
+    @cached_property
+    def card(self) -> gpu.Gpu | None:
+        if self.options.findings:
+            return self.options.findings.card
+        return next(iter(gpu.visible()), None) if self.patched.on_gpu else None
+
+    def engine(self, suffix: str, engine: Engine) -> None:
         if self.options.tests:
-            with self.step(f"live tests{suffix}") as step:
-                logs = self.logs(step)
-                with console.progress(f"Live tests{suffix}"):
-                    _record(step, live.run(project, self.patched, cases, logs, variables))
-                if self.options.compare and step.cases:
-                    base, logs = self.unpatched, logs / "unpatched"
-                    with console.progress(f"Live tests{suffix}, unpatched"):
-                        step.unpatched = live.run_unpatched(project, base, cases, logs, variables)
-                    step.summary += f" (unpatched: {results.tally(step.unpatched)})"
-        with self.step(f"accuracy{suffix}") as step:
-            plan, logs = self.options.accuracy, self.logs(step)
-            runs = gate.measure(project, plan, self.unpatched, self.patched, logs, variables)
-            step.accuracy = gate.judge(plan, runs)
+            self.step(f"live tests{suffix}", lambda step: self.live_tests(step, engine))
+        for index, chosen in enumerate([self.options.accuracy, *self.options.more_accuracy]):
+            task = f", {chosen.dataset.task.name}" if index else ""
+            self.step(f"accuracy{task}{suffix}", partial(self.accuracy, chosen, engine))
+
+    def live_tests(self, step: Step, engine: Engine) -> None:
+        project, cases, logs = self.project, self.pin.config.live.cases, self.logs(step)
+        ours, title = self.for_engine(self.patched, engine), step.name[0].upper() + step.name[1:]
+
+        def work() -> None:
+            with console.progress(title):
+                _record(step, live.run(project, ours, cases, logs, traits=engine.traits))
+
+        self.reusing(step, live.inputs(project, ours, cases, engine.traits), work)
+        if self.options.compare and step.cases:
+            theirs = self.for_engine(self.unpatched, engine)
+            with console.progress(f"{title}, unpatched"):
+                step.unpatched, step.unpatched_reused = live.on_release(
+                    project, theirs, cases, logs / "unpatched", self.store, engine.traits
+                )
+            step.summary += f" (unpatched: {results.tally(step.unpatched)})"
+
+    def accuracy(self, chosen: Plan, engine: Engine, step: Step) -> None:
+        declared, notes = planning.declared(self.pin, self.checkout.git, self.report.tree)
+        logprobs = _NO_LOGPROBS not in (*self.pin.config.live.traits, *engine.traits)
+        observer = Observer(self.project, chosen, declared, self.logs(step), self.store, logprobs)
+        ours = self.for_engine(self.patched, engine)
+
+        def work() -> None:
+            step.accuracy = gate.run(observer, self.for_engine(self.unpatched, engine), ours, notes)
             step.status = gate.verdict(step.accuracy)
             held = [claim.verdict == Status.PASSED for claim in step.accuracy.claims if claim.gated]
             step.summary = f"{step.accuracy.task}: {sum(held)} of {len(held)} claims hold"
 
+        key = files.digest(saved.setting(self.pin, ours), observer.inputs, repr(chosen))
+        self.reusing(step, key, work)
+
 
 def _record(step: Step, cases: list[Case]) -> None:
     step.cases, step.summary = cases, results.tally(cases) if cases else "no test ran"
-    step.status = Status.PASSED if results.all_passed(cases) else Status.FAILED
-
-
-def plan(project: Project, **choices: Any) -> gate.Plan:
-    """Check the gate's options. One that is None gets its default."""
-    return gate.plan(project, **{key: value for key, value in choices.items() if value is not None})
+    step.status = Status.of(results.all_passed(cases))
 
 
 def run(project: Project, options: Options) -> Report:
@@ -144,6 +267,6 @@ def run(project: Project, options: Options) -> Report:
         current = _Run(project, options)
         current.all()
         report = current.report
-        report.passed = all(step.acceptable for step in report.steps)
+        report.passed = results.overall(step.status for step in report.steps) == Status.PASSED
         store.save(report, project.report)
     return report

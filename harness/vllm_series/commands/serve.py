@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from vllm_series.checkout import apply
 from vllm_series.pins.project import Project
-from vllm_series.runtime import foreground, runtime, server
+from vllm_series.runtime import backends, foreground, runtime, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system.errors import UsageError
 
@@ -18,7 +18,7 @@ def build(project: Project, backend: str | None, *, unpatched: bool = False) -> 
     """Make the checkout, or the unpatched release, ready to run."""
     checkout = apply.ensure(project)
     tree = apply.unpatched(checkout) if unpatched else checkout.git
-    return runtime.build(project.pin, tree, backend)
+    return backends.build(project.pin, tree, backend)
 
 
 def execute(
@@ -39,8 +39,6 @@ def in_background(
     project: Project, model: str | None, args: Sequence[str], backend: str | None
 ) -> Iterator[server.Server]:
     """Start the server of `in_foreground` as a child, on a free port. Its log is kept."""
-    if isinstance(args, str):
-        raise UsageError(f"args must be a list of words, not the text {args!r}")
     if any(arg.partition("=")[0] in ("--host", "--port", "--uds") for arg in args):
         raise UsageError("the server's address is chosen for you", "Read it from `server.url`.")
     built, name, port = build(project, backend), model or project.model, server.free_port()

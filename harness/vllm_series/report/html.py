@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from vllm_series.report import text
 from vllm_series.report.results import Report
 from vllm_series.system import console
 
@@ -18,12 +19,12 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     env.filters["duration"] = console.duration
-    env.globals["ticks"] = _ticks
+    env.globals |= {"ticks": _ticks, "text": text}
     return env.get_template("report.html.j2").render(report=report)
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round values that span zero and both ends."""
+    """Return round values for an axis that spans zero, `low` and `high`."""
     low, high = min(low, -0.01), max(high, 0.01)
     step = next(s for s in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if (high - low) / s <= 8)
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

@@ -1,34 +1,36 @@
 """junit.xml, for CI systems."""
 
 import re
-from collections.abc import Iterator
 
 from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from vllm_series.report.results import Case, Report, Status, Step, error_line
-from vllm_series.report.text import figures
+from vllm_series.report import text
+from vllm_series.report.results import Case, Report, Status, Step, error_line, failures
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_OUTCOMES = {Status.PASSED: Status.PASSED, Status.SKIPPED: Status.SKIPPED}
 
 
-def _cases(step: Step) -> Iterator[Case]:
-    yield from step.cases
+def _cases(step: Step) -> list[Case]:
+    cases = list(step.cases)
     for claim in step.accuracy.claims if step.accuracy else ():
-        outcome = _OUTCOMES.get(claim.verdict, Status.FAILED) if claim.gated else Status.SKIPPED
-        numbers = f"{figures(claim.paired)}\n" if claim.paired else ""
-        yield Case(claim.name, outcome, detail=f"{numbers}{claim.verdict}: {claim.reason}")
-    # A step with no tests, or one that failed although none of its tests did, stands for itself.
-    outcome = _OUTCOMES.get(step.status, Status.FAILED)
-    shown = any(case.outcome == Status.FAILED for case in step.cases)
-    if not step.accuracy and (not step.cases or (outcome == Status.FAILED and not shown)):
-        yield Case(step.name, outcome, step.seconds, f"{step.detail}\n{step.summary}")
+        outcome = Status.of(claim.verdict == Status.PASSED) if claim.gated else Status.SKIPPED
+        lines = [*text.evidence(claim), f"{claim.verdict}: {claim.reason}"]
+        cases.append(Case(claim.name, outcome, detail="\n".join(lines)))
+    # JUnit has no word for inconclusive, and CI systems take a skip for a pass. So a step that did
+    # not pass always shows a failure.
+    passed = step.status == Status.PASSED
+    if not cases or not (passed or failures(cases)):
+        detail = f"{step.detail}\n{step.status}: {step.summary}"
+        cases.append(Case(step.name, Status.of(passed), step.seconds, detail))
+    return cases
 
 
 def render(report: Report) -> bytes:
-    xml = JUnitXml(f"vLLM {report.pin}")
+    xml = JUnitXml(f"vLLM {report.pin}" + (", a rehearsal on the CPU" if report.rehearsal else ""))
     for step in report.steps:
         suite = TestSuite(step.name)
+        if step.reused:
+            suite.add_property("reused", step.reused)
         for case in _cases(step):
             entry = TestCase(_NOT_XML.sub("?", case.id), step.name, case.seconds)
             if case.outcome != Status.PASSED:

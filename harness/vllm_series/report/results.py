@@ -17,6 +17,8 @@ class Status(StrEnum):
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
     SKIPPED = "skipped"
+    # A step starts as this, and keeps it unless it earns another.
+    NOT_RUN = "not run"
 
     @classmethod
     def of(cls, passed: bool) -> "Status":
@@ -30,6 +32,21 @@ class Case(Struct, frozen=True):
     outcome: Status
     seconds: float = 0.0
     detail: str = ""
+    # Whether the pin says why this skipped test cannot run here.
+    excused: bool = False
+
+
+class Difference(Struct, frozen=True):
+    """The first place at which the patched server's output differs from the release's."""
+
+    # Where the prompt is from and how it was sampled, as in "prompts.txt, line 3, greedy".
+    where: str
+    prompt: str
+    # What both servers generated before it, and its number among the tokens, from 1.
+    common: str
+    token: int | None
+    unpatched: str
+    patched: str
 
 
 class Paired(Struct, frozen=True):
@@ -55,6 +72,7 @@ class Claim(Struct, frozen=True):
     reason: str
     gated: bool = True
     paired: Paired | None = None
+    difference: Difference | None = None
 
 
 class Accuracy(Struct, frozen=True):
@@ -74,7 +92,7 @@ class Error(Struct, frozen=True):
 
 class Step(Struct):
     name: str
-    status: Status = Status.PASSED
+    status: Status = Status.NOT_RUN
     summary: str = ""
     seconds: float = 0.0
     detail: str = ""
@@ -83,10 +101,9 @@ class Step(Struct):
     unpatched: list[Case] = []
     accuracy: Accuracy | None = None
     error: Error | None = None
-
-    @property
-    def acceptable(self) -> bool:
-        return self.status in (Status.PASSED, Status.SKIPPED)
+    # If the result was saved by an earlier run with the same inputs, when that run was.
+    reused: str = ""
+    unpatched_reused: str = ""
 
 
 class Report(Struct):
@@ -102,6 +119,22 @@ class Report(Struct):
     differences: list[str] = []
     steps: list[Step] = []
     passed: bool = False
+    # Whether this was `test-gpu` with no GPU. It then says nothing of how a GPU would do.
+    rehearsal: bool = False
+
+    @property
+    def verdict(self) -> str:
+        if self.passed:
+            return "passed as a rehearsal" if self.rehearsal else "passed"
+        return "failed"
+
+
+def overall(statuses: Iterable[Status]) -> Status:
+    """Return `passed` only if there is at least one status, and every one is `passed`."""
+    found = set(statuses)
+    if Status.FAILED in found:
+        return Status.FAILED
+    return Status.PASSED if found == {Status.PASSED} else Status.INCONCLUSIVE
 
 
 def failures(cases: Iterable[Case]) -> list[Case]:

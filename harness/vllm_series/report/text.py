@@ -1,7 +1,20 @@
 """The summary on the terminal."""
 
-from vllm_series.report.results import Claim, Paired, Report, Status, error_line
+from collections.abc import Iterator
+
+from vllm_series.report.results import (
+    Claim,
+    Difference,
+    Paired,
+    Report,
+    Status,
+    Step,
+    error_line,
+    failures,
+)
 from vllm_series.system import console
+
+REHEARSAL = "This was a rehearsal of the GPU run on the CPU. Nothing ran on a GPU."
 
 _MOST_FAILURES = 10
 
@@ -20,26 +33,62 @@ def headline(claim: Claim) -> str:
     return f"{claim.name}: {claim.verdict}{'' if claim.gated else ', not gated'} ({claim.reason})"
 
 
+def _short(text: str, most: int = 300) -> str:
+    return repr(text) if len(text) <= most else f"... {text[-most:]!r}"
+
+
+def difference(found: Difference) -> list[str]:
+    """Return the lines that say where two servers' outputs first differ."""
+    token = f", token {found.token}" if found.token else ""
+    return [
+        f"First difference: {found.where}{token}",
+        f"  prompt:    {_short(found.prompt)}",
+        *([f"  after:     {_short(found.common)}"] if found.common else []),
+        f"  unpatched: {found.unpatched}",
+        f"  patched:   {found.patched}",
+    ]
+
+
+def evidence(claim: Claim) -> list[str]:
+    """Return the lines that go under a claim's headline."""
+    lines = [figures(claim.paired)] if claim.paired else []
+    return lines + (difference(claim.difference) if claim.difference else [])
+
+
+def summary(step: Step) -> str:
+    reused = f"; reused from {step.reused}" if step.reused else ""
+    old = step.unpatched_reused and not step.reused
+    return (
+        step.summary + reused + (f"; unpatched reused from {step.unpatched_reused}" if old else "")
+    )
+
+
+def _step_lines(step: Step) -> Iterator[str]:
+    failed = failures(step.cases)
+    skipped = [case for case in step.cases if case.outcome == Status.SKIPPED]
+    # What the pin rules out on every machine is no news; on a GPU it depends on the card.
+    skipped = [case for case in skipped if not case.excused or step.name.startswith("GPU")]
+    for label, cases in (("FAILED", failed), ("SKIPPED", skipped)):
+        for case in cases[:_MOST_FAILURES]:
+            yield f"{label} {case.id}: {error_line(case)[:200]}"
+        if len(cases) > _MOST_FAILURES:
+            yield f"... and {len(cases) - _MOST_FAILURES} more in {step.name}"
+    if step.detail and not step.error:
+        yield step.detail
+    if step.accuracy:
+        yield f"\n{step.name}: {step.accuracy.task} on {step.accuracy.model}"
+        for claim in step.accuracy.claims:
+            yield f"  {headline(claim)}"
+            yield from (f"    {line}" for line in evidence(claim))
+        yield from (f"  {note}" for note in step.accuracy.notes)
+
+
 def show(report: Report) -> None:
-    for step in report.steps:
-        failed = [case for case in step.cases if case.outcome == Status.FAILED]
-        for case in failed[:_MOST_FAILURES]:
-            console.out(f"FAILED {case.id}: {error_line(case)[:200]}")
-        if len(failed) > _MOST_FAILURES:
-            console.out(f"... and {len(failed) - _MOST_FAILURES} more in {step.name}")
-        if step.accuracy:
-            console.out(f"\n{step.accuracy.task} on {step.accuracy.model}")
-            for claim in step.accuracy.claims:
-                console.out(f"  {headline(claim)}")
-                if claim.paired:
-                    console.out(f"    {figures(claim.paired)}")
-            for note in step.accuracy.notes:
-                console.out(f"  {note}")
-    console.out("")
-    rows = [(s.name, s.status, console.duration(s.seconds), s.summary) for s in report.steps]
+    console.out("".join(f"{line}\n" for step in report.steps for line in _step_lines(step)))
+    rows = [(s.name, s.status, console.duration(s.seconds), summary(s)) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:
         console.out(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
-    console.out(
-        f"\n{'PASSED' if report.passed else 'FAILED'}: vLLM {report.pin} {report.backend}".rstrip()
-    )
+    if report.rehearsal:
+        console.out(f"\n{REHEARSAL}")
+    console.out(f"\n{report.verdict.upper()}: vLLM {report.pin} {report.backend}".rstrip())

@@ -1,5 +1,6 @@
 import pytest
 
+from serving_world import LIVE_TEST, SERVER, SERVING_RELEASE
 from world import GENERATED, LIMIT_TEST, LIMITS, RELEASE, git, make_sdist, upstream_clone, write
 
 
@@ -89,3 +90,23 @@ def test_a_clones_head_becomes_a_git_pin(series, tmp_path):
 
 def test_a_target_that_is_nothing(series):
     assert "not a version" in series.refused("rebase", "--to", "no/such/thing", status=2)
+
+
+@pytest.mark.parametrize(("length", "kept"), [(15, False), (14, True)])
+def test_behaviour_drops_a_patch_only_if_the_release_passes_all_its_cases(
+    serving, tmp_path, length, kept
+):
+    shorter = LIVE_TEST.replace("== 16", "== 15")
+    write(
+        serving.root / "tests/live",
+        {"test_short.py": shorter, "test_smoke.py": "def test_x(): pass"},
+    )
+    serving.plant('"max_tokens", 16', '"max_tokens", 15', "Shorten\n\nLive-Cases: test_short.py")
+    serving.ok("export")
+    theirs = SERVER.replace(
+        "DEFAULTS | request", f'{{"max_tokens": {length}}} | DEFAULTS | request'
+    )
+    sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", SERVING_RELEASE | {"vllm/server.py": theirs})
+    output = serving.ok("rebase", "--to", sdist, "--behaviour")
+    assert f"{int(not kept)} of 1 cases pass" in output
+    assert bool(list(serving.root.glob("patches/2.0/*.patch"))) == kept

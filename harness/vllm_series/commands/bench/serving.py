@@ -10,7 +10,7 @@ import httpx
 from vllm_series.checkout import apply
 from vllm_series.commands.bench.measure import Comparison, in_turns, timed
 from vllm_series.pins.project import Project
-from vllm_series.runtime import models, runtime, server
+from vllm_series.runtime import backends, models, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process
 
@@ -31,9 +31,9 @@ print(*(seconds / calls for seconds in timer.repeat(7, calls)))
 
 
 def _both(project: Project) -> tuple[Runtime, Runtime]:
-    checkout = apply.ensure(project)
-    patched = runtime.build(project.pin, checkout.git, None)
-    return patched, runtime.build(project.pin, apply.unpatched(checkout), None)
+    checkout = apply.current(project)
+    patched = backends.build(project.pin, checkout.git, None)
+    return patched, backends.build(project.pin, apply.unpatched(checkout), None)
 
 
 def defaults(project: Project, scratch: Path) -> list[Comparison]:

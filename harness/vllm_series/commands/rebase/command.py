@@ -93,7 +93,7 @@ def carry(
 def _begin(
     project: Project, to: target.Target, rebase: Rebase, backend: str | None, *, behaviour: bool
 ) -> None:
-    checkout = apply.ensure(project)
+    checkout = apply.current(project)
     export.require_settled(checkout)
     if differences := checkout.differences():
         console.warn(

@@ -12,7 +12,7 @@ from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.report import results
 from vllm_series.report.results import Status
-from vllm_series.runtime import locks, runtime
+from vllm_series.runtime import backends, locks
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
@@ -61,7 +61,7 @@ def by_behaviour(
     named = {
         v.commit: trailers.live_cases(repo.commits("-1", v.commit)[0].message) for v in verdicts
     }
-    built = runtime.build(_with_lock(project.pin, repo, backend), repo, backend)
+    built = backends.build(_with_lock(project.pin, repo, backend), repo, backend)
     # The smoke cases tell a release that lacks a feature from one that does not run at all.
     selectors = list(dict.fromkeys([live.SMOKE, *(case for c in named.values() for case in c)]))
     with console.progress(f"Live tests on unpatched {project.pin.config.version}"):
@@ -81,7 +81,7 @@ def by_behaviour(
 
 
 def _with_lock(pin: Pin, repo: Git, backend: str | None) -> Pin:
-    name = pin.backend(backend or runtime.default_backend(pin)).environment
+    name = pin.backend(backend or backends.default_backend(pin)).environment
     if not pin.lock_file(name).exists():
         files.write(pin.lock_file(name), locks.resolve(pin, name, repo.path))
     return pin

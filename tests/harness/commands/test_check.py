@@ -1,0 +1,131 @@
+"""`check` passes on a stand-in vLLM. Then each step is broken in turn, and every output says so."""
+
+import shutil
+
+import pytest
+
+import vllm_series
+from vllm_series.commands import check
+from vllm_series.report.results import Status
+from world import write
+
+QUICK = ("--compare=0", "--limit=150")
+STEPS = ["apply", "build", "unit tests", "live tests", "accuracy"]
+
+
+def statuses(report):
+    return {step.name: step.status for step in report.steps}
+
+
+def test_an_empty_series_passes_with_the_shipped_smoke_test(serving):
+    shutil.rmtree(serving.root / "tests")
+    serving.replace(serving.toml, "test_limit.py", "test_smoke.py")
+    output = serving.ok("check")
+    assert (
+        "PASSED: vLLM 1.0 cpu" in output
+        and "Same outputs with the same arguments: passed" in output
+    )
+    assert {name: step["status"] for name, step in serving.steps().items()} == dict.fromkeys(
+        STEPS, "passed"
+    )
+    assert (
+        serving.steps()["live tests"]["summary"]
+        == "4 passed, 0 failed (unpatched: 4 passed, 0 failed)"
+    )
+    assert serving.report()["passed"] and serving.junit_failures() == set()
+
+
+def break_apply(world):
+    write(world.pin, {"0001-x.patch": "not a patch"})
+
+
+def break_build(world):
+    write(world.pin, {"cpu.lock": f"pluggy==1.5.0 --hash=sha256:{'0' * 64}\n"})
+
+
+def break_unit(world):
+    write(world.checkout, {"tests/test_mine.py": "def test_mine():\n    assert not 'mine'\n"})
+
+
+def break_live(world):
+    world.plant('request.get("max_tokens", 16)', 'request.get("max_tokens", 15)')
+
+
+def break_gate(world):
+    world.plant("SCALE = 1.0", "SCALE = 1.05")
+
+
+@pytest.mark.parametrize(
+    ("step", "fault"),
+    list(zip(STEPS, (break_apply, break_build, break_unit, break_live, break_gate), strict=True)),
+)
+def test_one_broken_step_fails_the_run_in_every_output(serving, step, fault):
+    fault(serving)
+    assert "FAILED: vLLM 1.0" in serving.refused("check", *QUICK)
+    steps = serving.steps()
+    assert [name for name in steps if steps[name]["status"] != "passed"] == [step]
+    assert not serving.report()["passed"] and serving.junit_failures() == {step}
+    assert "vLLM 1.0: failed</title>" in (serving.work / "report/report.html").read_text()
+
+
+def test_a_step_that_sets_no_status_is_no_pass(serving, monkeypatch):
+    monkeypatch.setattr(check._Run, "unit_tests", lambda self, step: None)
+    report = serving.check()
+    assert statuses(report)["unit tests"] == Status.NOT_RUN and not report.passed
+    assert serving.junit_failures() == {"unit tests"}
+
+
+def test_too_few_documents_is_no_pass(serving):
+    assert "accuracy inconclusive" in serving.refused("eval", "--limit=10")
+    assert serving.junit_failures() == {"accuracy"}
+
+
+def test_a_patchs_own_test_that_skips_is_no_pass_until_the_pin_lists_it(serving):
+    test = "import pytest\n\n\ndef test_mine():\n    pytest.skip('no card')\n"
+    serving.commit("Mine", {"tests/test_mine.py": test})
+    assert statuses(serving.check())["unit tests"] == Status.INCONCLUSIVE
+    serving.replace(serving.toml, "[unit]\n", '[unit]\ngpu = ["tests/test_mine.py"]\n')
+    assert serving.check().passed
+
+
+@pytest.mark.parametrize(
+    "command", [("check",), ("eval",), ("prove",), ("wheel",), ("pr", "--patch=1")]
+)
+def test_there_is_no_verdict_on_an_older_series(series, command):
+    write(series.checkout, {"stray.txt": "x"})
+    series.patch(2).unlink()
+    output = series.refused(*command)
+    assert "has changed" in output and "stray.txt" in output and "PASSED" not in output
+
+
+def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving):
+    test = (
+        "from pathlib import Path\n\n\ndef test_x():\n    Path('docs/guide.md').write_text('x')\n"
+    )
+    serving.commit("Mine", {"tests/test_x.py": test})
+    report = serving.check()
+    assert not report.passed and "docs/guide.md changed during" in report.steps[-1].summary
+    serving.git("checkout", "docs")
+    assert not any(step.reused for step in serving.check().steps)
+
+
+def test_an_edited_base_is_not_taken_for_the_release(serving):
+    break_gate(serving)
+    serving.ok("run", "--base", "--", "true")
+    serving.replace(serving.work / "base/vllm/server.py", "SCALE = 1.0", "SCALE = 1.05")
+    assert serving.gate().status == Status.FAILED
+    assert "1.05" in next(serving.work.glob("backups/base-*/vllm/server.py")).read_text()
+
+
+def test_the_python_api(serving):
+    project = vllm_series.Project.open(str(serving.root))
+    assert vllm_series.apply(project) == serving.checkout
+    with vllm_series.serve(project, args=["--max-model-len", "7"]) as server:
+        assert server.healthy() and server.url.startswith("http://127.0.0.1:")
+        assert "--max-model-len 7" in server.log.read_text()
+    assert not server.healthy()
+    with pytest.raises(vllm_series.SeriesError, match="--limit must be"):
+        vllm_series.check(project, limit=0)
+    break_apply(serving)
+    assert not vllm_series.check(project).passed
+    assert all(hasattr(vllm_series, name) for name in vllm_series.__all__)

@@ -1,0 +1,174 @@
+"""`test-gpu` and the choice of backend, with a stand-in nvidia-smi."""
+
+import shutil
+import sysconfig
+from dataclasses import replace
+
+import pytest
+
+from vllm_series.checks import preflight
+from vllm_series.commands import check
+from vllm_series.pins.pin import Pin
+from vllm_series.runtime import backends, gpu
+from vllm_series.runtime.runtime import Runtime
+from vllm_series.system import files
+from vllm_series.system.errors import UsageError
+from world import ROOT, write
+
+OLD, NEW = (Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.35.0"))
+H100 = ("H100", "595.1", "9.0", 79, 80)
+T4 = ("T4", "595.1", "7.5", 15, 15)
+ENGINE_TEST = """
+def test_the_engine():
+    target = msgspec.json.decode(os.environ[live.VARIABLE], type=live.Target)
+    env = target.runtime.test_environ()
+    assert env.get("USE_NEXT") == ("1" if "next" in target.live.traits else None)
+"""
+
+
+@pytest.fixture(autouse=True)
+def large_machine(monkeypatch, tmp_path):
+    monkeypatch.setattr(preflight, "_MEMORY_GIB", 0)
+    monkeypatch.setattr(files, "require_disk", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("pin", "card", "reason"),
+    [
+        (OLD, ("B200", "595.1", "10.0", 170, 170), "kernels stop at 9.0"),
+        (OLD, ("RTX 5090", "595.1", "12.0", 31, 32), "kernels stop at 9.0"),
+        (OLD, T4, "8.0 is needed"),
+        (OLD, ("H100", "595.1", "9.0", 10, 80), "H100 has 10.0 GiB free"),
+        (NEW, ("RTX 5090", "580.65", "12.0", 31, 32), "595 is needed for RTX 5090"),
+        (NEW, ("H100", "570.1", "9.0", 79, 80), "580 is needed"),
+        (NEW, ("Old", "470.1", "[N/A]", 79, 80), "does not report"),
+    ],
+)
+def test_a_card_that_the_pin_cannot_use_is_refused(cards, pin, card, reason):
+    cards(H100)
+    assert preflight.examine(pin, "cuda", {}).ruled_out == {}
+    cards(card)
+    with pytest.raises(UsageError, match=reason):
+        preflight.examine(pin, "cuda", {})
+
+
+@pytest.mark.parametrize(
+    ("pin", "card", "not_run"),
+    [
+        (OLD, ("A4000", "595.1", "8.6", 16, 16), ["chat", "completion", "run_batch"]),
+        (
+            OLD,
+            (*H100[:3], 20, 80),
+            ["chat", "completion", "prompt_validation", "run_batch", "utils"],
+        ),
+        (NEW, T4, ["serving_tokens"]),
+    ],
+)
+def test_upstreams_tests_that_cannot_fit_are_ruled_out(cards, pin, card, not_run):
+    cards(card)
+    found = preflight.examine(pin, "cuda", {}).ruled_out
+    assert sorted(test.split("/test_")[1].partition(".")[0] for test in found) == not_run
+    assert all(card[0] in reason for reason in found.values())
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [
+        *(("1", "H100"), ("1,0", "H100"), ("GPU-aaaa1", "H100"), ("0", "T4")),
+        ("MIG-1", "T4, slice 1g.10gb"),
+        *(("", None), ("-1", None), ("2,1", None), ("GPU-aaaa", None)),
+    ],
+)
+def test_the_card_that_will_be_used_is_the_one_that_is_judged(cards, monkeypatch, setting, name):
+    cards(T4, H100)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
+    assert next((card.name for card in gpu.visible()), None) == name
+    assert backends.default_backend(OLD) == ("cuda" if name == "H100" else "cpu")
+    if name == "H100":
+        assert gpu.variables(gpu.visible())["CUDA_VISIBLE_DEVICES"].startswith("1")
+
+
+def test_check_says_why_it_uses_the_cpu(cards, capsys):
+    cards(T4)
+    assert backends.default_backend(OLD) == "cpu"
+    assert "using the CPU, because the compute capability of T4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("free", "counts_others", "share"),
+    [(80, False, "0.6"), (20, False, "0.22"), (20, True, "0.97")],
+)
+def test_servers_size_themselves_to_what_is_free(free, counts_others, share):
+    runtime = Runtime("cuda", "", "", "", "", {}, [], ["--gpu-memory-utilization=0.6"])
+    assert runtime.sized_for(free, 80, counts_others=counts_others).test_serve_args[1] == share
+
+
+def test_what_triton_needs_is_checked(cards, monkeypatch, tmp_path):
+    cards(H100)
+    monkeypatch.setenv("CC", "absent-cc")
+    with pytest.raises(UsageError, match="no absent-cc on PATH"):
+        preflight.examine(OLD, "cuda", {})
+    monkeypatch.setenv("CC", shutil.which("sh"))
+    monkeypatch.setattr(preflight.sys, "version_info", (3, 11))
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
+    with pytest.raises(UsageError, match=r"Python\.h"):
+        preflight.examine(OLD, "cuda", {})
+
+
+def test_model_downloads_count_in_the_disk_check(cards, monkeypatch):
+    asked = []
+    cards(H100)
+    monkeypatch.setattr(files, "require_disk", lambda _, gib, __: asked.append(gib))
+    monkeypatch.setattr(preflight.models, "is_cached", lambda name: name == "gpt2")
+    preflight.examine(OLD, "cuda", {"the gate's": 4})
+    assert sum(asked) == pytest.approx(9 + 5 + 4 + 0.3 + 14 + 15 + 14)
+
+
+@pytest.fixture
+def with_gpu(serving, cards):
+    cards(H100)
+    serving.commit("Add a GPU test", {"tests/test_card.py": "def test_card():\n    assert 1\n"})
+    serving.replace(serving.toml, "[unit]\n", '[unit]\ngpu = ["tests/test_card.py"]\n')
+    serving.configure('[live.engines.next]\nenv = { USE_NEXT = "1" }\ntraits = ["next"]\n')
+    live = serving.root / "tests/live/test_limit.py"
+    live.write_text(live.read_text() + ENGINE_TEST)
+    serving.add_cuda()
+    return serving
+
+
+def run(world, backend=None):
+    options = check.gpu_options(
+        world.project, backend, model=str(world.model), task="recall", limit=150
+    )
+    report = check.run(world.project, replace(options, compare=False))
+    return report, {step.name: step for step in report.steps}
+
+
+@pytest.mark.parametrize("exported", ["0", "1"])
+def test_a_cuda_backend_of_any_name_runs_the_gpu_steps_with_each_engines_own_variables(
+    with_gpu, monkeypatch, exported
+):
+    monkeypatch.setenv("USE_NEXT", exported)
+    report, steps = run(with_gpu)
+    assert report.passed and not report.rehearsal and report.backend == "gpu"
+    assert steps["GPU unit tests"].summary == "1 passed, 0 failed"
+    assert steps["live tests, next engine"].summary == "2 passed, 0 failed"
+    assert "accuracy, next engine" in steps
+
+
+def test_a_gpu_step_in_which_nothing_could_run_is_no_pass(with_gpu, monkeypatch):
+    monkeypatch.setattr(preflight.models, "has_token", lambda: False)
+    with_gpu.configure('[unit.needs."tests/test_card.py"]\ngated = ["some/model"]\n')
+    report, steps = run(with_gpu)
+    assert not report.passed and "gated model some/model" in steps["GPU unit tests"].cases[0].detail
+
+
+def test_a_rehearsal_says_so_and_cannot_pass_with_an_engine_left_out(with_gpu):
+    command = ("test-gpu", "--backend=cpu", "--compare=0", "--limit=150")
+    assert "next engine skipped" in with_gpu.refused(*command)
+    assert with_gpu.junit_failures() == {"next engine"}
+    with_gpu.replace(with_gpu.toml, 'traits = ["next"]', 'traits = ["next"]\nrehearsal = "plugin"')
+    write(with_gpu.pin, {"plugin/x.py": ""})
+    assert "PASSED AS A REHEARSAL" in with_gpu.ok(*command) and with_gpu.report()["rehearsal"]
+    for name in ("report.html", "junit.xml"):
+        assert "rehearsal" in (with_gpu.work / "report" / name).read_text()
