@@ -15,6 +15,7 @@ from vllm_series.pins.project import Project
 from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime import environment, models
 from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import files
 
 VARIABLE = "SERIES_LIVE_TARGET"
@@ -81,6 +82,7 @@ def on_release(
     logs: Path,
     store: saved.Store,
     traits: Sequence[str] = (),
+    pool: Pool | None = None,
 ) -> tuple[list[Case], str]:
     """Run `cases` on the unpatched release, or reuse an earlier run and give its date too."""
 
@@ -96,7 +98,9 @@ def on_release(
         "unpatched-live",
         inputs(project, runtime, cases, traits),
         list[Case],
-        lambda: run(project, runtime, cases, logs, traits=traits),
+        lambda: run(
+            project, pool.runtime(runtime) if pool else runtime, cases, logs, traits=traits
+        ),
         worth_keeping=ran_properly,
     )
 

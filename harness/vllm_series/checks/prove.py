@@ -10,6 +10,7 @@ from vllm_series.pins.pin import Pin
 from vllm_series.report import results
 from vllm_series.report.results import Case, Status, all_passed
 from vllm_series.runtime import backends
+from vllm_series.runtime.warm.start import Pool
 from vllm_series.system.git import Commit, Git
 
 _ENVIRONMENT_FAULT = re.compile(
@@ -28,6 +29,8 @@ class Proof:
     before: list[Case] = field(default_factory=list)
     after: list[Case] = field(default_factory=list)
     linters: list[Case] = field(default_factory=list)
+    # If this was saved by an earlier run with the same inputs, when that was.
+    reused: str = ""
 
     @property
     def docs_only(self) -> bool:
@@ -76,12 +79,15 @@ def begin(repo: Git, old: str, new: Commit) -> Proof:
     return Proof(old, new, repo.changed(old, new.id))
 
 
-def run_tests(proof: Proof, pin: Pin, backend: str | None, tree: Git, logs: Path) -> None:
+def run_tests(
+    proof: Proof, pin: Pin, backend: str | None, tree: Git, logs: Path, pool: Pool | None = None
+) -> None:
     """Run the change's own tests without it and with it. The scratch `tree` ends up with it."""
     tests = own_tests(tree, proof.old, proof.new.id)
 
     def run(name: str) -> list[Case]:
         built = backends.build(pin, tree, backend)
+        built = pool.runtime(built) if pool else built
         return unit.run(pin, built, tests, logs / f"{name}.log", gpu=built.on_gpu)
 
     if tests:

@@ -68,7 +68,12 @@ class Store:
             files.remove(folder)  # If this run fails, no earlier pass may stand in for it later.
         value = run()
         if worth_keeping(value) and self.inputs_hold():
-            with files.locked(lock, quiet=True), files.staged(folder) as stage:
+            # Text from git can hold bytes that are not UTF-8. JSON cannot, so that is not saved.
+            with (
+                suppress(UnicodeError),
+                files.locked(lock, quiet=True),
+                files.staged(folder) as stage,
+            ):
                 (stage / "result.json").write_bytes(msgspec.json.encode(_Entry(1, now(), value)))
                 if logs and logs.exists():
                     shutil.copytree(logs, stage / "logs", ignore=_links)

@@ -29,6 +29,7 @@ def _pytest(
     listing.unlink(missing_ok=True)
     env["PYTHONPATH"] += f"{os.pathsep}{_PLUGIN}"
     args = ["-p", "series_selection", f"--series-collected={listing}", *options]
+    args.append("--continue-on-collection-errors")
     args += [str(tree / test) for test in tests]
     folder = tree / pin.config.unit.folder
     cases = pytest_run.run(runtime.python, args, log, root=tree, cwd=folder, env=env)

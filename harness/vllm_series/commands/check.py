@@ -23,10 +23,9 @@ from vllm_series.report import results, store
 from vllm_series.report.results import Case, Report, Status, Step
 from vllm_series.runtime import backends, gpu
 from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError, UsageError
-
-_NO_LOGPROBS = "no-logprobs"
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,8 @@ def gpu_options(project: Project, backend: str | None, **choices: Any) -> Option
 
 
 class _Run:
-    def __init__(self, project: Project, options: Options) -> None:
+    def __init__(self, project: Project, options: Options, pool: Pool) -> None:
+        self.pool = pool
         self.project, self.options, self.pin = project, options, project.pin
         self.checkout = Checkout(project)
         self.report = Report(results.FORMAT, project.pin.name, saved.now())
@@ -173,7 +173,8 @@ class _Run:
             own = own_tests(self.checkout.git, self.checkout.synced.base, self.report.tree)
             tests = [*own, *self.pin.config.unit.upstream]
             with console.progress("Unit tests"):
-                _record(step, unit.run_shared_out(self.pin, self.patched, tests, self.logs(step)))
+                warm = self.pool.runtime(self.patched)
+                _record(step, unit.run_shared_out(self.pin, warm, tests, self.logs(step)))
             skipped = [case.id for case in unit.unexcused_skips(step.cases, own)]
             if skipped and step.status == Status.PASSED:
                 step.status = Status.INCONCLUSIVE
@@ -228,21 +229,24 @@ class _Run:
 
         def work() -> None:
             with console.progress(title):
-                _record(step, live.run(project, ours, cases, logs, traits=engine.traits))
+                warm = self.pool.runtime(ours)
+                _record(step, live.run(project, warm, cases, logs, traits=engine.traits))
 
         self.reusing(step, live.inputs(project, ours, cases, engine.traits), work)
         if self.options.compare and step.cases:
             theirs = self.for_engine(self.unpatched, engine)
             with console.progress(f"{title}, unpatched"):
                 step.unpatched, step.unpatched_reused = live.on_release(
-                    project, theirs, cases, logs / "unpatched", self.store, engine.traits
+                    project, theirs, cases, logs / "unpatched", self.store, engine.traits, self.pool
                 )
             step.summary += f" (unpatched: {results.tally(step.unpatched)})"
 
     def accuracy(self, chosen: Plan, engine: Engine, step: Step) -> None:
         declared, notes = planning.declared(self.pin, self.checkout.git, self.report.tree)
-        logprobs = _NO_LOGPROBS not in (*self.pin.config.live.traits, *engine.traits)
-        observer = Observer(self.project, chosen, declared, self.logs(step), self.store, logprobs)
+        traits = [*self.pin.config.live.traits, *engine.traits]
+        observer = Observer(
+            self.project, chosen, declared, self.logs(step), self.store, traits, self.pool
+        )
         ours = self.for_engine(self.patched, engine)
 
         def work() -> None:
@@ -262,9 +266,9 @@ def _record(step: Step, cases: list[Case]) -> None:
 
 def run(project: Project, options: Options) -> Report:
     """Run the steps, replace the report folder, and return the report whether it passed or not."""
-    with project.locked():
+    with project.locked(), Pool(project.report / "logs") as pool:
         files.remove(project.report)
-        current = _Run(project, options)
+        current = _Run(project, options, pool)
         current.all()
         report = current.report
         report.passed = results.overall(step.status for step in report.steps) == Status.PASSED

@@ -24,12 +24,18 @@ class NewPin(Strict, frozen=True):
     test_serve_args: list[str] = []
 
 
+class Bench(Strict, frozen=True):
+    sampling: dict[str, int | float]
+    earlier_harness: str
+
+
 class Defaults(Strict, frozen=True):
     format: Literal[1]
     pin: str
     model: str
     gpu: GpuGate
     new_pin: NewPin
+    bench: Bench
 
 
 def load(patches: Path) -> Defaults:

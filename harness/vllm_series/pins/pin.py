@@ -41,6 +41,10 @@ class Environment(Strict, frozen=True):
     exclude_newer: Day | None = None
     disk_gib: float = 1
     exclude: list[str] = []
+    # Slow modules that are imported once, for all the processes of a run.
+    preload: list[str] = []
+    # Variables for those processes, in which {env} stands for the environment's folder.
+    preload_env: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         if self.exclude_newer:
@@ -57,7 +61,6 @@ class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     test_env: dict[str, str] = {}
     serve_args: list[str] = []
     test_serve_args: list[str] = []
-    preload: list[str] = []
     extra_files: dict[str, str] = {}
     entry_points: dict[str, dict[str, str]] = {}
     requires: list[str] = []
@@ -133,7 +136,7 @@ class Engine(Strict, frozen=True):
     """A further engine of the release, on which `test-gpu` repeats the live tests and the gate."""
 
     env: dict[str, str]
-    # Added to the pin's traits. With "no-logprobs", the gate compares text alone.
+    # Added to the pin's traits. The gate knows two; see checks/accuracy/probes.py.
     traits: list[str] = []
     # Whether its --gpu-memory-utilization also counts what other processes hold.
     memory_counts_others: bool = False
@@ -154,6 +157,17 @@ class Live(Strict, frozen=True):
     def all_engines(self) -> dict[str, Engine]:
         """The engines, with format 1's `gpu_variants`, which had variables and nothing else."""
         return {name: Engine(env) for name, env in self.gpu_variants.items()} | self.engines
+
+
+class Bench(Strict, frozen=True):
+    """What the benchmarks need to know about a release and its series."""
+
+    # The file that is edited before a `check` is timed.
+    edit: str = "vllm/__init__.py"
+    # Arguments that switch the series' limits on, for a server that is timed against one without.
+    limits: list[str] = []
+    # Scripts in the pin's folder, by name. Each prints one JSON object: what it timed, in seconds.
+    scripts: dict[str, str] = {}
 
 
 class Linter(Strict, frozen=True):
@@ -181,6 +195,7 @@ class Config(Strict, frozen=True):
     linters: dict[str, Linter] = {}
     gate: Gate | None = None
     model: str | None = None
+    bench: Bench = Bench()
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):

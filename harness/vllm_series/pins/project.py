@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from vllm_series.pins import defaults
 from vllm_series.pins.pin import FILE_NAME, Pin
 from vllm_series.system import files, hints
@@ -45,6 +47,27 @@ def pins_in(folder: Path) -> dict[str, Path]:
     return {path.parent.name: path.parent for path in found if path.parent.name[0] != "."}
 
 
+def shipped_pin(version: str) -> Pin | None:
+    """Return the pin that comes with the harness for this release, if there is one."""
+    folder = pins_in(SHIPPED / "patches").get(version)
+    return Pin.load(folder) if folder else None
+
+
+def _migrated(pin: Pin) -> Pin:
+    """Give a format 1 pin what our own pin of that release knows, and it had no need to say.
+
+    Then, a test that only used what a patch changed was not run, and benchmarks were built in.
+    """
+    ours = shipped_pin(pin.config.version) if pin.config.format == 1 else None
+    if ours is None or ours.base_key != pin.base_key:
+        return pin
+    unit = pin.config.unit
+    unit = replace(unit, unavailable=ours.config.unit.unavailable | unit.unavailable)
+    scripts = {name: str(ours.folder / path) for name, path in ours.config.bench.scripts.items()}
+    bench = replace(ours.config.bench, limits=[], scripts=scripts)
+    return Pin(pin.folder, replace(pin.config, unit=unit, bench=bench))
+
+
 @dataclass(frozen=True)
 class Project:
     """One pin, in the folder that holds work/ and dist/."""
@@ -81,7 +104,7 @@ class Project:
         name = name or _default_pin(patches or root / "patches", own)
         if name not in pins:
             raise UsageError(f"there is no pin {name!r}", f"Pins: {', '.join(pins)}.")
-        return cls(root.resolve(), Pin.load(pins[name]))
+        return cls(root.resolve(), _migrated(Pin.load(pins[name])))
 
     @property
     def defaults(self) -> defaults.Defaults:

@@ -63,6 +63,7 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
         links.link(tree.path, [kernels, _extra_files(pin, backend)])
     groups = metadata.entry_points(tree.path, backend)
     site = metadata.site(job.python, metadata.version(pin, backend), groups)
+    spec = pin.environment(backend.environment)
     cards = gpu.visible() if isinstance(backend, Cuda) else []
     return Runtime(
         backend=name,
@@ -77,7 +78,10 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
         test_variables=backend.test_env,
         # An exported variable must not turn the default engine into another.
         unset=sorted({v for engine in pin.config.live.all_engines.values() for v in engine.env}),
-        preload=backend.preload,
+        preload=spec.preload,
+        preload_variables={
+            k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()
+        },
     )
 
 

@@ -47,12 +47,15 @@ class Runtime(msgspec.Struct, frozen=True):
     test_variables: dict[str, str] = {}
     unset: list[str] = []
     test_path: list[str] = []
-    # Libraries that may be imported once, for all the processes of a run; see warm_start.py.
+    # Libraries that may be imported once, for all the processes of a run; see warm/start.py.
     preload: list[str] = []
+    preload_variables: dict[str, str] = {}
+    # If set, a stand-in for `python` that starts with those libraries imported.
+    launcher: str = ""
 
     @property
     def python(self) -> str:
-        return f"{self.env}/bin/python"
+        return self.launcher or f"{self.env}/bin/python"
 
     @property
     def vllm(self) -> str:
@@ -64,8 +67,8 @@ class Runtime(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Text that holds every setting, apart from where the tree is."""
-        return repr(replace(self, tree=""))
+        """Text that holds every setting, apart from where the tree and the launcher are."""
+        return repr(replace(self, tree="", launcher=""))
 
     def capacity(self, per_core: int = 1) -> int:
         """Return how many test servers to run at once."""

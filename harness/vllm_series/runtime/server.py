@@ -67,6 +67,7 @@ def start(
     """Start a server for a test, with the pin's test arguments, in the folder of `log`."""
     port = free_port()
     command = [
+        *([runtime.launcher] if runtime.launcher else []),
         *(runtime.vllm, "serve", str(model), "--host", HOST, "--port", str(port)),
         *("--served-model-name", MODEL_NAME, *runtime.serve_args, *runtime.test_serve_args, *args),
     ]
@@ -94,5 +95,5 @@ def watch(
             server.require_alive()
             if time.monotonic() > deadline:
                 raise ServerError(f"the server was not up after {_START_SECONDS} s", log)
-            time.sleep(0.2)
+            time.sleep(0.1)
         yield server

@@ -9,9 +9,14 @@ from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
+from vllm import vllm_flash_attn
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.sample.sampler import Sampler
-from vllm.v1.worker.gpu_model_runner import GPUModelRunner
+
+# The model runner imports this kernel, which the CPU build lacks and nothing here calls.
+vllm_flash_attn.flash_attn_varlen_func = None
+
+from vllm.v1.worker.gpu_model_runner import GPUModelRunner  # noqa: E402
 
 # The scheduler hands these out, but nothing is stored in them.
 _BLOCKS = 8192

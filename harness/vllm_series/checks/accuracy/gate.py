@@ -1,7 +1,7 @@
 """The accuracy gate: it runs each comparison, and turns what it observes into claims."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from vllm_series.checks.accuracy import lm_eval, plan, sameness, stats, thresholds
@@ -122,6 +122,9 @@ def run(observer: Observer, unpatched: Runtime, patched: Runtime, notes: Sequenc
     """Run every comparison. A server that two of them share is started once."""
     comparisons = plan.comparisons(observer.gate, observer.plan.args)
     old, new = requests(comparisons, "unpatched"), requests(comparisons, "patched")
+    # One server of each run has a plain start, so that a fault in vLLM's start-up cannot hide.
+    first_args = tuple(comparisons[0].patched)
+    new[first_args] = replace(new[first_args], plain=True)
     judge, task = judge_for(observer, patched), observer.plan.dataset.task.name
     _ = observer.inputs  # Download and install now, rather than in each thread.
     jobs = {("old", a): partial(observer.release, unpatched, r) for a, r in old.items()}

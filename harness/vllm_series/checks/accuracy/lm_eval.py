@@ -21,6 +21,14 @@ CONTEXT = 2048
 
 _CONCURRENCY = 64
 
+# `python -m lm_eval`, less the ten seconds in which it reads thousands of tasks that are not ours.
+_MAIN = """
+import functools, runpy, lm_eval.tasks
+if manager := getattr(lm_eval.tasks, "TaskManager", None):
+    manager.__init__ = functools.partialmethod(manager.__init__, include_defaults=False)
+runpy.run_module("lm_eval", run_name="__main__")
+"""
+
 
 class Sample(Struct, frozen=True):
     """One document: whether it was answered rightly, the answer, and the end of its prompt."""
@@ -38,8 +46,22 @@ def run(env: Path, server: Server, dataset: tasks.Dataset, folder: Path) -> Answ
     return rights(evaluate(env, server, dataset, folder))
 
 
+def variables(env: Path, dataset: tasks.Dataset) -> dict[str, str]:
+    environ = environment.activated(env) | environment.without_proxy(os.environ)
+    environ["OPENAI_API_KEY"] = "none"
+    if dataset.rows is not None:
+        environ |= {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1"}
+    return environ
+
+
 def evaluate(
-    env: Path, server: Server, dataset: tasks.Dataset, folder: Path, *, regrouped: bool = False
+    env: Path,
+    server: Server,
+    dataset: tasks.Dataset,
+    folder: Path,
+    *,
+    regrouped: bool = False,
+    python: str | None = None,
 ) -> dict[str, Sample]:
     """Run lm_eval, whose logs stay in `folder`. `regrouped` gives the server other batches."""
     log = folder / "lm_eval.log"
@@ -53,21 +75,17 @@ def evaluate(
         "max_retries": 1,
         "timeout": 3600,
     }
-    environ = environment.activated(env) | environment.without_proxy(os.environ)
-    environ["OPENAI_API_KEY"] = "none"
-    if dataset.rows is not None:
-        environ |= {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1"}
     with files.scratch(folder / "task") as task_folder:
         builtin = next(env.glob("lib/python*/site-packages/lm_eval/tasks"))
         name = tasks.write(dataset, task_folder, builtin)
         command: list[str | Path] = [
-            *(env / "bin" / "python", "-m", "lm_eval", "--model", "local-completions"),
+            *(python or env / "bin" / "python", "-c", _MAIN, "--model", "local-completions"),
             *("--model_args", ",".join(f"{key}={value}" for key, value in model_args.items())),
             *("--tasks", name, "--include_path", task_folder),
             *("--log_samples", "--output_path", folder),
             *(("--limit", str(dataset.limit)) if dataset.limit else ()),
         ]
-        with process.spawn(command, log, cwd=folder, env=environ) as child:
+        with process.spawn(command, log, cwd=folder, env=variables(env, dataset)) as child:
             while child.poll() is None:
                 server.require_alive()
                 time.sleep(0.2)
@@ -75,7 +93,7 @@ def evaluate(
     logs = sorted(folder.glob(f"*/samples_{name}_*.jsonl"))
     if child.returncode or not logs:
         output = process.read_log(log)
-        raise process.CommandError(command[:3], child.returncode, output, f"See {log}")
+        raise process.CommandError(["lm_eval"], child.returncode, output, f"See {log}")
     return _samples(logs[-1], dataset.task.filter)
 
 

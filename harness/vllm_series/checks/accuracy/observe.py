@@ -18,6 +18,7 @@ from vllm_series.pins.gate import Gate
 from vllm_series.pins.project import Project
 from vllm_series.runtime import environment, models, server
 from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 
@@ -38,6 +39,8 @@ class Request:
     args: tuple[str, ...]
     probed: bool
     scored: bool
+    # Whether to start it exactly as a user does, with no library imported beforehand.
+    plain: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Observer:
     gate: Gate
     logs: Path
     store: saved.Store
-    logprobs: bool = True
+    traits: Sequence[str] = ()
+    pool: Pool | None = None
 
     @cached_property
     def probes(self) -> Sequence[probes.Probe]:
@@ -73,7 +77,7 @@ class Observer:
     @cached_property
     def inputs(self) -> str:
         """A key for all that decides what a server answers, apart from its tree and runtime."""
-        asked = (self.plan.prompts, self.plan.dataset.identity, self.logprobs)
+        asked = (self.plan.prompts, self.plan.dataset.identity, self.traits)
         return files.digest(saved.model(self.model), saved.packages(self.eval_env), repr(asked))
 
     def run(
@@ -86,15 +90,25 @@ class Observer:
         )
         context = min(lm_eval.CONTEXT, models.context_length(self.model) or lm_eval.CONTEXT)
         args, found = ["--max-model-len", str(context), *request.args], Observed()
+        python = str(self.eval_env / "bin" / "python")
+        if self.pool and not request.plain:
+            runtime = self.pool.runtime(runtime)
+        if self.pool and request.scored:
+            variables = lm_eval.variables(self.eval_env, self.plan.dataset)
+            python = self.pool.python(
+                python, self.project.pin.environment("eval").preload, variables
+            )
         with server.start(runtime, self.model, args, folder / "server.log") as running:
             for regrouped in regroupings if request.probed else ():
                 found.replies.append(
-                    probes.ask(running, self.probes, logprobs=self.logprobs, regrouped=regrouped)
+                    probes.ask(running, self.probes, self.traits, regrouped=regrouped)
                 )
             if request.scored:
                 dataset, regrouped = self.plan.dataset, regroupings[0]
                 found.samples.append(
-                    lm_eval.evaluate(self.eval_env, running, dataset, folder, regrouped=regrouped)
+                    lm_eval.evaluate(
+                        self.eval_env, running, dataset, folder, regrouped=regrouped, python=python
+                    )
                 )
         return found
 
@@ -128,5 +142,6 @@ class Observer:
                         f"the unpatched release refuses {probe.where}: {reply.error}",
                         "Correct that prompt, or the server's arguments.",
                     )
-            if self.logprobs and not any(token.top for reply in replies for token in reply.tokens):
+            listed = any(token.top for reply in replies for token in reply.tokens)
+            if not listed and probes.NO_LOGPROBS not in self.traits:
                 raise SeriesError("the unpatched release returned no log probabilities")

@@ -1,7 +1,8 @@
 """Asking a server to continue each prompt, greedily and with seeded sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import httpx
@@ -13,6 +14,11 @@ from vllm_series.system import process
 from vllm_series.system.errors import SeriesError
 
 TOP_TOKENS = 5
+
+# Traits of an engine that returns no log probabilities, and of one that cannot batch a request
+# that has top-k with one that has not.
+NO_LOGPROBS = "no-logprobs"
+NO_MIXED_SAMPLING = "no-mixed-sampling"
 
 GREEDY = "greedy"
 # The first two leave every other parameter to the server, so that a changed default shows.
@@ -96,17 +102,20 @@ def _ask(client: httpx.Client, server: Server, probe: Probe, *, logprobs: bool) 
 
 
 def ask(
-    server: Server, probes: Sequence[Probe], *, logprobs: bool, regrouped: bool = False
+    server: Server, probes: Sequence[Probe], traits: Collection[str], *, regrouped: bool = False
 ) -> list[Reply]:
-    """Return the reply to each probe.
+    """Return the reply to each probe, from an engine with these `traits`.
 
     With `regrouped` they are sent backwards and fewer at a time. That changes the server's batches,
     and so its rounding, as much as chance can between any two runs.
     """
-    order = -1 if regrouped else 1
-    at_once = max(1, min(len(probes), _AT_ONCE) // (3 if regrouped else 1))
+    groups = [[probe for probe in probes if probe.mode == mode] for mode in _MODES]
+    replies: dict[str, Reply] = {}
     with httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=False) as client:
-        replies = process.in_parallel(
-            lambda probe: _ask(client, server, probe, logprobs=logprobs), probes[::order], at_once
-        )
-    return replies[::order]
+        send = partial(_ask, client, server, logprobs=NO_LOGPROBS not in traits)
+        for group in groups if NO_MIXED_SAMPLING in traits else [list(probes)]:
+            at_once = max(1, min(len(group), _AT_ONCE) // (3 if regrouped else 1))
+            ordered = group[::-1] if regrouped else group
+            answers = process.in_parallel(send, ordered, at_once)
+            replies |= dict(zip((probe.where for probe in ordered), answers, strict=True))
+    return [replies[probe.where] for probe in probes]

@@ -1,0 +1,1 @@
+"""Starting Python with the slow libraries already imported. start.py explains how."""

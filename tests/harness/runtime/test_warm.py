@@ -1,0 +1,138 @@
+"""A warm start must be indistinguishable from a plain one, or else be a plain one."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from vllm_series.runtime.warm.start import PLAIN_VARIABLE, Pool
+from vllm_series.system import process
+from world import write
+
+# `tempfile` stands for a slow library. `gettext` only shows that the start was warm.
+LIBRARIES = ["gettext", "tempfile", "numpy.random", "webbrowser", "zoneinfo"]
+WARM = "import sys; print('gettext' in sys.modules)"
+ENV = {"PATH": os.defpath, "LANG": "C.UTF-8"}
+
+
+@pytest.fixture
+def pool(tmp_path):
+    with Pool(tmp_path / "logs") as made:
+        yield made
+
+
+@pytest.fixture
+def python(pool):
+    return pool.python(sys.executable, LIBRARIES, ENV)
+
+
+def run(program, *args, env=None, **options):
+    done = subprocess.run(
+        [program, *args], env=ENV | (env or {}), capture_output=True, text=True, **options
+    )
+    return done.returncode, done.stdout
+
+
+def is_alive(child):
+    with suppress(psutil.NoSuchProcess):
+        return child.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+PROGRAM = """
+import atexit, multiprocessing, os, sys
+import mine
+def child(queue): queue.put((mine.NAME, os.environ.get("MINE")))
+if __name__ == "__main__":
+    atexit.register(print, "at exit")
+    print(sys.argv[1:], os.getcwd(), sys.stdin.read(), os.read(int(sys.argv[1]), 9), sys.path[:2])
+    context = multiprocessing.get_context("spawn")
+    queue = context.Queue()
+    context.Process(target=child, args=(queue,)).start()
+    print(queue.get())
+    sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("how", [["program.py"], ["-m", "program"]])
+def test_each_process_has_its_own_arguments_files_variables_and_tree(python, tmp_path, how):
+    write(tmp_path, {"program.py": PROGRAM, "a/mine.py": "NAME = 1", "b/mine.py": "NAME = 2"})
+    for tree, more in (("a", {"MINE": "set"}), ("b", {})):
+        env, results = {"PYTHONPATH": str(tmp_path / tree), **more}, []
+        for program in (python, sys.executable):
+            with (tmp_path / tree / "mine.py").open() as file:
+                options = {"cwd": tmp_path, "input": "typed", "pass_fds": [file.fileno()]}
+                results.append(run(program, *how, str(file.fileno()), "a b", env=env, **options))
+        assert results[0] == results[1] and results[0][0] == 3
+        assert run(python, "-c", WARM, env=env) == (0, "True\n")
+
+
+def test_errors_signals_and_random_numbers(python):
+    assert run(python, "-c", "1 / 0")[0] == 1
+    assert run(python, "-c", "import os; os.kill(os.getpid(), 9)")[0] == -signal.SIGKILL
+    draw = "import numpy.random as r; print(r.random())"
+    assert run(python, "-c", draw) != run(python, "-c", draw)
+
+
+@pytest.mark.parametrize(
+    ("env", "files"),
+    [
+        ({"OMP_NUM_THREADS": "3"}, {}),
+        ({"PYTHONTZPATH": "/x"}, {}),
+        ({}, {"tempfile.py": ""}),
+        ({}, {"sitecustomize.py": ""}),
+    ],
+)
+def test_whatever_could_differ_gets_a_plain_start(python, tmp_path, env, files):
+    write(tmp_path / "tree", files)
+    assert run(python, "-c", WARM, env=env | {"PYTHONPATH": str(tmp_path / "tree")}) == (
+        0,
+        "False\n",
+    )
+
+
+def test_a_variable_that_a_library_read_on_import_gets_a_plain_start(pool):
+    python = pool.python(sys.executable, ["gettext", "huggingface_hub.constants"], ENV)
+    assert run(python, "-c", WARM, env={"OTHER": "1"}) == (0, "True\n")
+    assert run(python, "-c", WARM, env={"HF_HUB_OFFLINE": "1"}) == (0, "False\n")
+
+
+def test_a_preload_that_fails_or_is_switched_off_gets_a_plain_start(pool, monkeypatch):
+    assert run(pool.python(sys.executable, ["gettext", "absent"], ENV), "-c", WARM) == (
+        0,
+        "False\n",
+    )
+    monkeypatch.setenv(PLAIN_VARIABLE, "1")
+    assert pool.python(sys.executable, LIBRARIES, ENV) == sys.executable
+
+
+@pytest.mark.parametrize("end", ["client", "pool"])
+def test_a_forked_process_and_its_children_end_with_the_client_or_the_pool(
+    pool, python, tmp_path, end
+):
+    code = "import os, time; os.fork(); os.write(1, b'%d ' % os.getpid()); time.sleep(300)"
+    with process.spawn([python, "-c", code], tmp_path / "log", env=ENV) as client:
+        while len(pids := process.read_log(tmp_path / "log").split()) < 2:
+            time.sleep(0.02)
+        forked = [psutil.Process(int(pid)) for pid in pids]
+        client.kill() if end == "client" else pool.close()
+        deadline = time.monotonic() + 10
+        while any(map(is_alive, forked)):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
+def test_one_server_of_a_check_starts_plainly_and_the_others_warm(serving):
+    serving.replace(
+        serving.toml, "[environments.cpu]\n", '[environments.cpu]\npreload = ["sched"]\n'
+    )
+    serving.plant('print("started with"', 'print("sched" in sys.modules')
+    assert serving.check().passed
+    logs = serving.work / "report/logs"
+    assert (logs / "accuracy/patched/server.log").read_text().startswith("False")
+    assert (logs / "live-tests/log").read_text().startswith("True")
