@@ -79,11 +79,12 @@ def test_gpu(
 @JOB.command("prove")
 @click.option("--patch", help="A number, or several with commas (default: all).")
 @backend_option
-def prove_series(project: Project, patch: str | None, backend: str | None) -> None:
+@fresh_option
+def prove_series(project: Project, patch: str | None, backend: str | None, fresh: bool) -> None:
     """Show that each patch's tests fail without it and pass with it."""
     from vllm_series.commands import prove
 
-    show.proofs(project, prove.of_series(project, patch, backend))
+    show.proofs(project, prove.of_series(project, patch, backend, fresh=fresh))
 
 
 @JOB.command("bench")

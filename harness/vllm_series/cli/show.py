@@ -77,13 +77,14 @@ def _proof_row(number: int, proof: Proof) -> Sequence[str]:
         tally(proof.after) if proof.after else "-",
         f"{sum(linted)} of {len(linted)} pass" if linted else "none ran",
         "NOT PROVEN" if proof.problem else "docs only" if proof.docs_only else "proven",
+        f"reused from {proof.reused}" if proof.reused else "",
     )
 
 
 def proofs(project: Project, found: dict[int, Proof]) -> None:
     from vllm_series.report.results import failures
 
-    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict")
+    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict", "")
     console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
     for number, proof in found.items():
         for case in failures(proof.linters):
@@ -143,6 +144,7 @@ def pull_request(found: PullRequest) -> None:
 
 
 def benchmarks(project: Project, found: Sequence[Comparison]) -> None:
-    console.out(f"\nvLLM {project.pin.name} on {process.cores()} cores; times are medians\n")
+    console.out(f"\nvLLM {project.pin.name} on {process.cores()} cores")
+    console.out("Times and ratios are medians. See docs/performance.md for the spread.\n")
     header = ("Ours / reference", "Ours", "Reference", "Ratio", "Spread", "Goal")
     console.table(header, [comparison.row() for comparison in found])

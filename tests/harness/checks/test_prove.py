@@ -74,3 +74,11 @@ def test_one_skipped_test_is_shown_and_is_not_proof_unless_the_pin_lists_it(worl
     assert "tests/test_x.py::test_skip is skipped (no card)" in world.refused("prove")
     world.toml.write_text(world.toml.read_text() + '[unit]\ngpu = ["tests/test_x.py::test_skip"]\n')
     assert "1 passed, 0 failed, 1 skipped" in world.ok("prove")
+
+
+def test_a_proof_is_reused_until_the_patch_changes_or_fresh_is_given(series):
+    assert "reused" not in series.ok("prove")
+    assert series.ok("prove").count("reused from 20") == 2
+    assert "reused" not in series.ok("prove", "--fresh")
+    series.commit("[Doc] Describe it", {"docs/guide.md": "Other.\n"}, "--amend")
+    assert series.ok("prove").count("reused from 20") == 1
