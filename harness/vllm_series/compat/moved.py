@@ -24,7 +24,7 @@ MOVED: dict[str, Sequence[str]] = {
     "accuracy.tasks": ["checks.accuracy.tasks"],
     "accuracy.thresholds": ["checks.accuracy.thresholds"],
     "bench": [],
-    "bench.commands": ["commands.bench.commands"],
+    "bench.commands": ["commands.bench.commands", "commands.bench.checking"],
     "bench.measure": ["commands.bench.measure"],
     "bench.serving": ["commands.bench.serving"],
     "bench.suite": ["commands.bench.suite", "compat.printing:Bench"],

@@ -4,19 +4,15 @@ import os
 import shlex
 import shutil
 import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from vllm_series.checkout import apply
 from vllm_series.commands.bench.measure import Comparison, in_turns, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project
-from vllm_series.system import cache, console, files, process
+from vllm_series.system import cache, files, process
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
 
@@ -127,36 +123,3 @@ def _sized(original: Project, root: Path, size: int) -> list[Callable[[], float]
         timed(_runner(project, "apply"), lambda: files.remove(project.work)),
         timed(_runner(project, "export"), unexport),
     ]
-
-
-def checking(original: Project, scratch: Path) -> list[Comparison]:
-    """`check` from an empty cache, then warm, with its peak memory and the disk that it takes."""
-    files.require_disk(scratch, 12, "A check from an empty cache")
-    project, home = _copy(original, scratch / "project"), scratch / "cache"
-    env = {**os.environ, "XDG_CACHE_HOME": str(home)}
-    env |= {"HF_HOME": str(home / "huggingface"), "UV_CACHE_DIR": str(home / "uv")}
-    seconds = []
-    for state in ("empty", "warm"):
-        log, started, peak = scratch / f"{state}.log", time.monotonic(), 0
-        with process.spawn(_command(project, "check"), log, env=env) as child:
-            while child.poll() is None:
-                peak = max(peak, _memory(child.pid))
-                time.sleep(2)
-        if child.returncode:
-            raise process.CommandError(["check"], child.returncode, process.read_log(log))
-        seconds.append(time.monotonic() - started)
-        disk = int(process.run(["du", "-sk", scratch]).stdout.split()[0]) * 1024
-        print(
-            f"check, {state} cache: {console.duration(seconds[-1])}, peak memory "
-            f"{peak / files.GIB:.1f} GiB, disk {disk / files.GIB:.1f} GiB"
-        )
-    return [Comparison("check, warm / from an empty cache", seconds[1:], seconds[:1])]
-
-
-def _memory(pid: int) -> int:
-    total = 0
-    with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                total += child.memory_info().rss
-    return total

@@ -1,9 +1,14 @@
 """Timing two things side by side."""
 
+import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -14,15 +19,30 @@ class Comparison:
     ours: Sequence[float]
     reference: Sequence[float]
     goal: str = ""
+    # Whether the samples are amounts of memory in GiB instead.
+    memory: bool = False
 
     @property
     def ratios(self) -> list[float]:
         return [a / b for a, b in zip(self.ours, self.reference, strict=True)]
 
+    @property
+    def spread(self) -> tuple[float, float]:
+        """The 95% interval of the median ratio, from the ratios' ranks.
+
+        With fewer than nine rounds, that is simply the least and the greatest ratio.
+        """
+        ratios = sorted(self.ratios)
+        count = len(ratios)
+        below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
+        cut = max(sum(share <= 0.025 for share in below) - 1, 0)
+        return ratios[cut], ratios[-1 - cut]
+
     def row(self) -> Sequence[str]:
+        show = "{:.1f} GiB".format if self.memory else _time
         ours, reference, ratio = map(statistics.median, (self.ours, self.reference, self.ratios))
-        spread = f"{min(self.ratios):.3g} to {max(self.ratios):.3g}"
-        return self.what, _time(ours), _time(reference), f"{ratio:.3g}", spread, self.goal
+        spread = "{:.3g} to {:.3g}".format(*self.spread) if len(self.ours) > 1 else "one round"
+        return self.what, show(ours), show(reference), f"{ratio:.3g}", spread, self.goal
 
 
 def _time(seconds: float) -> str:
@@ -42,11 +62,13 @@ def timed(
     return sample
 
 
-def in_turns(samplers: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+def in_turns(
+    samplers: Sequence[Callable[[], T]], rounds: int, *, warm_up: bool = True
+) -> list[list[T]]:
     """After one warm-up each, take turns, in an order that rotates so that drift hits all alike."""
-    for sampler in samplers:
+    for sampler in samplers if warm_up else ():
         sampler()
-    samples: list[list[float]] = [[] for _ in samplers]
+    samples: list[list[T]] = [[] for _ in samplers]
     for turn in range(rounds):
         for offset in range(len(samplers)):
             index = (turn + offset) % len(samplers)

@@ -1,8 +1,9 @@
-"""What the patches cost, or save, in a running vLLM."""
+"""What a series costs, or saves, in a running vLLM."""
 
-import shutil
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -14,86 +15,78 @@ from vllm_series.runtime import backends, models, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process
 
-_DEFAULTS = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1}
-# With these in a request the server still resolves every default and limit, but samples plainly.
-_NEUTRAL = {"temperature": 1, "top_p": 1, "top_k": -1, "repetition_penalty": 1}
-_REQUESTS = 64
-_AT_ONCE = 16
-_ASK_FOR_DEFAULTS = """
-import sys, timeit
-from vllm import EngineArgs
-config = EngineArgs(model=sys.argv[1], generation_config="auto").create_model_config()
-assert config.get_diff_sampling_param()["top_k"] == 20
-timer = timeit.Timer(config.get_diff_sampling_param)
-calls = timer.autorange()[0]
-print(*(seconds / calls for seconds in timer.repeat(7, calls)))
-"""
+_SEQUENCES = 16
+_TOKENS = 8
+# Many short rounds: a machine's speed drifts less within a pair of them than within long ones.
+_ROUNDS = 40
+_SCRIPT_ROUNDS = 5
 
 
 def _both(project: Project) -> tuple[Runtime, Runtime]:
     checkout = apply.current(project)
     patched = backends.build(project.pin, checkout.git, None)
-    return patched, backends.build(project.pin, apply.unpatched(checkout), None)
+    return patched, backends.build(project.pin, apply.unpatched(checkout), patched.backend)
+
+
+def script(name: str, project: Project, scratch: Path) -> list[Comparison]:
+    """Run one of the pin's scripts on both trees. It is given a model with sampling defaults."""
+    path = project.pin.folder / project.pin.config.bench.scripts[name]
+    sampling = project.defaults.bench.sampling
+    model = models.variant(models.fetch(project.model), scratch / "model", sampling)
+
+    def sample(built: Runtime) -> dict[str, float]:
+        output = process.run([built.python, path, model], cwd=scratch, env=built.test_environ())
+        return dict(json.loads(output.stdout.splitlines()[-1]))
+
+    ours, theirs = in_turns([partial(sample, built) for built in _both(project)], _SCRIPT_ROUNDS)
+    return [
+        Comparison(f"{what} / unpatched", [s[what] for s in ours], [s[what] for s in theirs])
+        for what in ours[0]
+    ]
 
 
 def defaults(project: Project, scratch: Path) -> list[Comparison]:
-    model = models.variant(models.fetch(project.model), scratch / "model", _DEFAULTS)
-
-    def sample(built: Runtime) -> list[float]:
-        command = [built.python, "-c", _ASK_FOR_DEFAULTS, str(model)]
-        output = process.run(command, cwd=scratch, env=built.test_environ()).stdout
-        return [float(word) for word in output.splitlines()[-1].split()]
-
-    patched, unpatched = map(sample, _both(project))
-    return [
-        Comparison("asking for the defaults / unpatched `auto`", patched, unpatched, "at most 0.01")
-    ]
+    known = "defaults" in project.pin.config.bench.scripts
+    return script("defaults", project, scratch) if known else []
 
 
 def requests(project: Project, scratch: Path) -> list[Comparison]:
+    """Time decoding with sampling parameters and without, and requests with limits and without."""
     patched, unpatched = _both(project)
-    model = models.variant(models.fetch(project.model), scratch / "model", _DEFAULTS)
-    plugin = shutil.copytree(project.resource("tests/live/plugin"), scratch / "plugin")
-    limited = {"PYTHONPATH": f"{patched.test_environ()['PYTHONPATH']}:{plugin}"}
-    neutral = (
-        [] if project.pin.config.accuracy.base_default == "vllm" else ["--generation-config=vllm"]
-    )
+    model = models.variant(models.fetch(project.model), scratch / "model", {})
+    sampling, limits = project.defaults.bench.sampling, project.pin.config.bench.limits
     with ExitStack() as stack:
         client = stack.enter_context(httpx.Client(timeout=600, trust_env=False))
 
-        def start(name: str, built: Runtime, args: list[str], **env: str) -> server.Server:
-            args = ["--max-model-len=512", *args]
-            return stack.enter_context(
-                server.start(built, model, args, scratch / f"{name}.log", env)
-            )
+        def start(name: str, built: Runtime, args: Sequence[str] = ()) -> server.Server:
+            args = ["--max-model-len=512", f"--max-num-seqs={_SEQUENCES}", *args]
+            return stack.enter_context(server.start(built, model, args, scratch / f"{name}.log"))
 
-        def sampler(running: server.Server, **fields: object) -> Callable[[], float]:
-            body = {"model": server.MODEL_NAME, "prompt": "Hello", "max_tokens": 1, **fields}
+        def send(running: server.Server, **fields: object) -> httpx.Response:
+            body = {"model": running.model, "ignore_eos": True, **fields}
+            return client.post(f"{running.url}/v1/completions", json=body).raise_for_status()
 
-            def send(_: int) -> None:
-                client.post(f"{running.url}/v1/completions", json=body).raise_for_status()
+        def decoding(running: server.Server, **fields: object) -> Callable[[], float]:
+            prompts = [[1000 + n] for n in range(_SEQUENCES)]
+            return timed(partial(send, running, prompt=prompts, max_tokens=_TOKENS, **fields))
 
-            batch = timed(lambda: process.in_parallel(send, range(_REQUESTS), _AT_ONCE))
-            return lambda: batch() / _REQUESTS
+        def one_token(running: server.Server) -> Callable[[], float]:
+            return timed(lambda: [send(running, prompt=[1000], max_tokens=1) for _ in range(4)])
 
-        ours = start(
-            "patched", patched, ['--override-generation-config={"max_new_tokens":8}'], **limited
+        ours, theirs = start("patched", patched), start("unpatched", unpatched)
+        samplers = [decoding(ours, **sampling), decoding(ours), decoding(theirs), decoding(theirs)]
+        with_ours, plain_ours, plain, again, with_theirs = in_turns(
+            [*samplers, decoding(theirs, **sampling)], _ROUNDS
         )
-        plain = start("plain", unpatched, neutral)
-        auto = start("auto", unpatched, ["--generation-config=auto"])
-        samplers = [
-            sampler(ours),
-            sampler(ours, **_NEUTRAL),
-            sampler(plain),
-            sampler(plain),
-            sampler(plain, **_DEFAULTS),
-            sampler(auto),
+        what = f"decoding {_SEQUENCES} sequences with the sampling parameters / with none"
+        found = [
+            Comparison(f"{what}, patched", with_ours, plain_ours, "at most 1.1"),
+            Comparison(f"{what}, unpatched", with_theirs, plain),
+            Comparison("decoding with none, patched / unpatched", plain_ours, plain),
+            Comparison("the noise: decoding with none, unpatched / itself", again, plain),
         ]
-        all_on, plainly, none, none_again, sent, with_auto = in_turns(samplers, 10)
-    return [
-        Comparison("a request, all on / unpatched with none", all_on, none, "1, within the noise"),
-        Comparison("a request, all on but sampling plainly / the same", plainly, none),
-        Comparison("a request, all on / unpatched, client sends the same values", all_on, sent),
-        Comparison("a request, all on / unpatched `auto`", all_on, with_auto),
-        Comparison("the noise: unpatched with none / itself", none_again, none),
-    ]
+        if limits:
+            limited = start("limited", patched, limits)
+            under, free = in_turns([one_token(limited), one_token(ours)], 2 * _ROUNDS)
+            found.append(Comparison("four requests under limits / with none", under, free, "1"))
+    return found

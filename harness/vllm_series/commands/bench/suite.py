@@ -1,26 +1,37 @@
 """The list of benchmarks. docs/performance.md has the method and the figures."""
 
-from vllm_series.commands.bench import commands, serving
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from vllm_series.commands.bench import checking, commands, serving
 from vllm_series.commands.bench.measure import Comparison
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files
 from vllm_series.system.errors import UsageError
 
-_BENCHMARKS = {
-    "defaults": serving.defaults,
-    "server": serving.requests,
-    "apply": commands.applying,
-    "build": commands.building,
-    "scale": commands.scaling,
-    "check": commands.checking,
-}
+Benchmark = Callable[[Project, Path], list[Comparison]]
+
+
+def _benchmarks(project: Project) -> dict[str, Benchmark]:
+    scripts = {name: partial(serving.script, name) for name in project.pin.config.bench.scripts}
+    return {
+        "defaults": serving.defaults,
+        **scripts,
+        "server": serving.requests,
+        "apply": commands.applying,
+        "build": commands.building,
+        "scale": commands.scaling,
+        "check": checking.checking,
+    }
 
 
 def measure(project: Project, only: str | None) -> list[Comparison]:
-    names = [name.strip() for name in only.split(",")] if only else list(_BENCHMARKS)
-    if unknown := [name for name in names if name not in _BENCHMARKS]:
+    known = _benchmarks(project)
+    names = [name.strip() for name in only.split(",")] if only else list(known)
+    if unknown := [name for name in names if name not in known]:
         raise UsageError(
-            f"there is no benchmark {unknown[0]!r}", f"Some of: {', '.join(_BENCHMARKS)}."
+            f"there is no benchmark {unknown[0]!r}", f"Choose among: {', '.join(known)}."
         )
     found = []
     with project.locked():
@@ -29,5 +40,5 @@ def measure(project: Project, only: str | None) -> list[Comparison]:
                 console.progress(f"Measuring {name}"),
                 files.scratch(project.work / "bench") as scratch,
             ):
-                found += _BENCHMARKS[name](project, scratch)
+                found += known[name](project, scratch)
     return found
