@@ -1,7 +1,7 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
 init:     ; @$(call run,VERSION)
-check:    ; @$(call run,BACKEND COMPARE $(ACCURACY))
+check:    ; @$(call run,BACKEND COMPARE THOROUGH $(ACCURACY))
 test:     ; @$(program) $@
 test-gpu: ; @$(call run,BACKEND COMPARE $(ACCURACY))
 apply:    ; @$(call run,FORCE)
@@ -37,7 +37,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
-	ABORT UPSTREAM SIGNOFF ONLY VERSION $(ACCURACY)
+	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

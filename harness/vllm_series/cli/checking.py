@@ -40,15 +40,21 @@ def accuracy_options(function: Function) -> Function:
 @JOB.command("check")
 @backend_option
 @compare_option
+@switch("--thorough", "Also run the pin's slow live cases.")
 @accuracy_options
 def check(
-    project: Project, backend: str | None, compare: bool, fresh: bool, **accuracy: Any
+    project: Project,
+    backend: str | None,
+    compare: bool,
+    thorough: bool,
+    fresh: bool,
+    **accuracy: Any,
 ) -> None:
     """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
     from vllm_series.commands import check
 
     options = check.Options(backend, check.plan(project, **accuracy), compare=compare, fresh=fresh)
-    show.report(project, check.run(project, options))
+    show.report(project, check.run(project, replace(options, thorough=thorough)))
 
 
 @JOB.command("eval")

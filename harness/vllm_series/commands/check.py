@@ -40,6 +40,8 @@ class Options:
     gpu: bool = False
     # Reuse no saved result.
     fresh: bool = False
+    # Also run the pin's slow live cases.
+    thorough: bool = False
     # Further runs of the gate, on other tasks or models.
     more_accuracy: Sequence[Plan] = ()
     # What the preflight of `test-gpu` found.
@@ -142,6 +144,8 @@ class _Run:
                 only = ", collected only" if self.report.rehearsal else ""
                 self.step(f"GPU unit tests{only}", self.gpu_tests)
         self.engine("", Engine({}))
+        if self.options.thorough and (slow := self.pin.config.live.thorough):
+            self.step("thorough live tests", partial(self.live_tests, Engine({}), slow, False))
         for name, engine in self.pin.config.live.all_engines.items() if self.options.gpu else ():
             if self.report.rehearsal and not engine.rehearsal:
                 why = "needs a GPU, and the pin has no way to rehearse it"
@@ -218,13 +222,14 @@ class _Run:
 
     def engine(self, suffix: str, engine: Engine) -> None:
         if self.options.tests:
-            self.step(f"live tests{suffix}", lambda step: self.live_tests(step, engine))
+            cases, compare = self.pin.config.live.cases, self.options.compare
+            self.step(f"live tests{suffix}", partial(self.live_tests, engine, cases, compare))
         for index, chosen in enumerate([self.options.accuracy, *self.options.more_accuracy]):
             task = f", {chosen.dataset.task.name}" if index else ""
             self.step(f"accuracy{task}{suffix}", partial(self.accuracy, chosen, engine))
 
-    def live_tests(self, step: Step, engine: Engine) -> None:
-        project, cases, logs = self.project, self.pin.config.live.cases, self.logs(step)
+    def live_tests(self, engine: Engine, cases: list[str], compare: bool, step: Step) -> None:
+        project, logs = self.project, self.logs(step)
         ours, title = self.for_engine(self.patched, engine), step.name[0].upper() + step.name[1:]
 
         def work() -> None:
@@ -233,7 +238,7 @@ class _Run:
                 _record(step, live.run(project, warm, cases, logs, traits=engine.traits))
 
         self.reusing(step, live.inputs(project, ours, cases, engine.traits), work)
-        if self.options.compare and step.cases:
+        if compare and step.cases:
             theirs = self.for_engine(self.unpatched, engine)
             with console.progress(f"{title}, unpatched"):
                 step.unpatched, step.unpatched_reused = live.on_release(

@@ -146,6 +146,8 @@ class Engine(Strict, frozen=True):
 
 class Live(Strict, frozen=True):
     cases: list[str] = []
+    # Slow cases, which only `check --thorough` runs.
+    thorough: list[str] = []
     gpu_variants: dict[str, dict[str, str]] = {}
     traits: list[str] = []
     server_args: list[str] = []
