@@ -37,6 +37,15 @@ class Client:
     def with_timeout(self, seconds):
         return Client(self.server, self.model, seconds)
 
+    def get(self, path):
+        return httpx.get(self.server.url + path, timeout=TIMEOUT_SECONDS).raise_for_status()
+
+    def metric(self, name):
+        """The sum of a metric's samples."""
+        samples = re.findall(rf"^{re.escape(name)}{{.*}} (\S+)$", self.get("/metrics").text, re.M)
+        assert samples, f"/metrics has no {name}"
+        return sum(map(float, samples))
+
     def post(self, path, **body):
         body = {"model": MODEL_NAME, **body}
         return httpx.post(self.server.url + path, json=body, timeout=TIMEOUT_SECONDS)

@@ -154,6 +154,21 @@ def refusal(request, slot):
 
 
 @pytest.fixture
+def attempt(slot):
+    """Start a server that may be refused. Returns its client and None, or None and its log."""
+    slot.get(None)
+    with ExitStack() as stack:
+
+        def start(setup):
+            try:
+                return stack.enter_context(serving(setup)), None
+            except server.ServerError as error:
+                return None, error.output
+
+        yield start
+
+
+@pytest.fixture
 def python(request, slot):
     """Run vLLM's Python in a setup's folder, where the model is `model`.
 

@@ -82,6 +82,24 @@ FROM_YAML = Setup(
         b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n"
     },
 )
+REQUEST_CAP = 24
+DEFAULT_LENGTH = 6
+# The cap is only in the file, which later flags must add to and not replace.
+POLICY = Setup(
+    "policy",
+    QWEN,
+    (
+        "--config=server.yaml",
+        f"--generation-policy.max_request_tokens={REQUEST_CAP}",
+        *("--generation-policy", json.dumps({"default_output_tokens": DEFAULT_LENGTH})),
+        "--override-generation-config.temperature=0.5",
+        *("--middleware", "own_route.middleware"),
+    ),
+    {
+        "server.yaml": b"generation-policy: {max_output_tokens: 8, locked: [top_k]}\n"
+        b"override-generation-config: {top_k: 5}\n"
+    },
+)
 WHOLE_FLOATS = Setup("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
 FROM_NOTEPAD = Setup(
     "from-notepad", b'\xef\xbb\xbf{\r\n"top_k": 50,\r\n"_note": "caf\xc3\xa9"\r\n}\r\n', AUTO
@@ -90,6 +108,12 @@ MALFORMED = Setup("malformed", b'{\n"temperature": 0.7\n"top_k": 5\n}\n', AUTO)
 SPEECH_CAP = 4
 SPEECH = Setup(
     "speech", args=override(max_new_tokens=SPEECH_CAP), model="openai/whisper-tiny", context=448
+)
+SPEECH_LOGGED = Setup(
+    "speech-logged",
+    args=("--enable-log-requests", "--generation-policy.max_output_tokens", str(SPEECH_CAP)),
+    model=SPEECH.model,
+    context=SPEECH.context,
 )
 TOOL_CAP = 80
 TOOL_LOOP = Setup(

@@ -1,0 +1,17 @@
+"""The engine holds the cap for a route that nobody patched: plugin/own_route.py."""
+
+import pytest
+
+from setups import CAP, POLICY
+
+pytestmark = pytest.mark.server(POLICY)
+
+
+def test_a_route_that_knows_of_no_cap_is_capped(vllm):
+    assert vllm.post("/own", max_tokens=3).json() == [3, "length"]
+    assert vllm.post("/own", max_tokens=20).json() == [CAP, "length"]
+
+
+def test_a_request_that_the_engine_cannot_decode_fails_alone(vllm):
+    assert vllm.post("/own", max_tokens=2.0).json() == [0, "error"]
+    assert vllm.post("/own", max_tokens=2).json() == [2, "length"]

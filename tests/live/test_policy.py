@@ -1,0 +1,54 @@
+"""--generation-policy, its read-back and its metrics."""
+
+import pytest
+
+from client import APIS, usage
+from mixed_load import LIMITED, replies_cut
+from routes import TEXT_ROUTES, served_routes, unknown_routes
+from setups import CAP, DEFAULT_LENGTH, POLICY, REQUEST_CAP
+from vllm_series.runtime.server import MODEL_NAME
+
+pytestmark = pytest.mark.server(POLICY)
+
+
+def test_every_generating_route_holds_the_cap(vllm):
+    assert unknown_routes(vllm) == set(), "add each to routes.py"
+    assert served_routes(vllm) >= TEXT_ROUTES.keys()
+    for route, (body, count) in TEXT_ROUTES.items():
+        assert count(vllm.post(route, temperature=0, **body).json()) == CAP, route
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_request_with_no_limit_gets_the_default(vllm, api):
+    assert usage(vllm.ask(api)) == (DEFAULT_LENGTH, "length")
+
+
+def test_prompts_and_choices_share_the_requests_limit(vllm):
+    reply = vllm.ask("completion", ["A", "B", "C"], n=2, max_tokens=20)
+    assert reply.usage.completion_tokens == REQUEST_CAP
+
+
+def test_a_locked_value_beats_the_clients(vllm):
+    params = vllm.params("chat", top_k=50, top_p=0.5)
+    assert (params["top_k"], params["top_p"]) == (5, 0.5)
+
+
+def test_the_policy_can_be_read_back(vllm):
+    found = vllm.get("/v1/generation_config").json()
+    assert found["policy"]["max_output_tokens"] == vllm.metric("vllm:max_output_tokens") == CAP
+    assert found["sources"].items() >= {("top_p", "model"), ("top_k", "override")}
+    assert vllm.log.count("Generation settings: ") == 1
+
+
+def test_the_openai_clients_stream_helper_raises_on_a_cut_response(vllm):
+    request = {"model": MODEL_NAME, "input": "Count from one to fifty.", "temperature": 0}
+    with vllm.openai.responses.stream(**request) as stream:
+        assert list(stream)[-1].response.status == "incomplete"
+        with pytest.raises(RuntimeError, match=r"response\.completed"):
+            stream.get_final_response()
+
+
+def test_mixed_load_keeps_every_limit_and_the_counter_agrees(vllm):
+    before = vllm.metric(LIMITED)
+    cut = replies_cut(vllm, 200)
+    assert vllm.metric(LIMITED) - before == cut > 0

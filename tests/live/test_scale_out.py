@@ -1,0 +1,31 @@
+"""The policy holds, and the metrics add up, when the server is several processes."""
+
+from dataclasses import replace
+
+import pytest
+
+from mixed_load import LIMITED, replies_cut
+from setups import CAP, POLICY
+
+
+def scaled(name, *args):
+    setup = replace(POLICY, name=name, args=(*POLICY.args, *args))
+    return pytest.param(name, id=name, marks=pytest.mark.server(setup))
+
+
+@pytest.fixture(
+    params=[
+        scaled("two-api-servers", "--api-server-count", "2"),
+        scaled("data-parallel", "--data-parallel-size", "2"),
+    ]
+)
+def several(vllm):
+    return vllm
+
+
+def test_the_policy_holds_and_the_metrics_add_up(several):
+    assert several.log.count("Generation settings: ") == 2
+    cut = replies_cut(several, 60)
+    assert several.post("/own", max_tokens=20).json() == [CAP, "length"]
+    assert several.metric(LIMITED) == cut + 1
+    assert several.metric("vllm:max_output_tokens") == CAP

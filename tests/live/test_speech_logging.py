@@ -1,0 +1,16 @@
+"""A speech server under a policy, with its requests logged."""
+
+from pathlib import Path
+
+import pytest
+
+from mixed_load import LIMITED
+from setups import SPEECH_LOGGED
+from vllm_series.runtime.server import MODEL_NAME
+
+
+@pytest.mark.server(SPEECH_LOGGED)
+def test_a_logged_transcription_is_served_and_its_cut_is_counted(vllm):
+    audio = Path(__file__).with_name("speech.flac")
+    assert vllm.openai.audio.transcriptions.create(model=MODEL_NAME, file=audio, language="en").text
+    assert vllm.metric(LIMITED) == 1
