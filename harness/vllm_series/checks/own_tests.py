@@ -147,6 +147,14 @@ class _Tree:
         return [name.removeprefix(f"{self.revision}:") for name in listed if name]
 
 
+def _importers(tree: _Tree, modules: list[str], name: str, package: PurePosixPath) -> list[str]:
+    """Keep the modules that can import `name` from `package`: those in it, or that name it."""
+    if not modules:
+        return []
+    named, outside = set(tree.mentioning([name], "tests")), tree.mentioning([package.name], "tests")
+    return [m for m in modules if m in named and (m.startswith(f"{package}/") or m in outside)]
+
+
 def _users(tree: _Tree, path: str, names: set[str]) -> Iterator[tuple[str, set[str]]]:
     """Yield each other module that can see the changed `names` of `path`, with its own names."""
     file = PurePosixPath(path)
@@ -157,7 +165,7 @@ def _users(tree: _Tree, path: str, names: set[str]) -> Iterator[tuple[str, set[s
     others = [other for other in tree.mentioning(words, folder) if other != path] if words else []
     if file.suffix == ".py" and not is_conftest:
         stem = file.parent.name if file.stem == "__init__" else file.stem
-        others = sorted(set(others) & set(tree.mentioning([stem], folder))) if others else []
+        others = _importers(tree, others, stem, file.parents[file.stem == "__init__"])
     if len(others) > MOST_MODULES:
         console.warn(f"{len(others)} modules use what changed in {path}; their tests are not run")
         return
