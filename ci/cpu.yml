@@ -38,4 +38,5 @@ jobs:
           path: |
             work/${{ matrix.pin }}/report/
             work/${{ matrix.pin }}/prove/
-            !**/model/**
+            !**/model/*.safetensors
+            !**/model/*.bin

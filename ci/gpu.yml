@@ -31,4 +31,5 @@ jobs:
           # A model folder among the logs links to the weights.
           path: |
             work/${{ matrix.pin }}/report/
-            !**/model/**
+            !**/model/*.safetensors
+            !**/model/*.bin
