@@ -44,7 +44,7 @@ def main() -> None:
         except SeriesError as error:
             _fail(error, error.hint, error.exit_status)
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             _fail(error, "Free some disk space, then run this again." if full else "", 1)
         except Exception as error:
             where = f"{hints.option('verbose', True)} shows where it happened"

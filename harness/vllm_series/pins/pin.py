@@ -3,21 +3,24 @@
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, field
 
 from vllm_series.pins.gate import Accuracy, Gate
 from vllm_series.system import formats
 from vllm_series.system.errors import SeriesError, UsageError
-from vllm_series.system.formats import Strict
+from vllm_series.system.formats import Strict, matching
 
 FILE_NAME = "upstream.toml"
-FORMAT = 2
+FORMAT: Final = 2
 
-Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")]
-Day = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
-Name = Annotated[str, Meta(pattern=r"^[0-9A-Za-z][0-9A-Za-z.+_-]*$")]
+Sha256 = Annotated[str, matching(r"^[0-9a-fA-F]{64}$", "a sha256, of 64 hexadecimal digits")]
+Day = Annotated[str, matching(r"^\d{4}-\d\d-\d\d$", "a day, such as 2025-01-31")]
+Name = Annotated[
+    str, matching(r"^[0-9A-Za-z][0-9A-Za-z.+_-]*$", "a name of letters, digits and . + _ -")
+]
+_Capability = Annotated[str, matching(r"^\d+\.\d$", "a compute capability, such as 8.0")]
 
 
 class Download(Strict, frozen=True):
@@ -30,7 +33,7 @@ class Download(Strict, frozen=True):
 
 class Repository(Strict, frozen=True):
     repository: str
-    commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40}$")]
+    commit: Annotated[str, matching(r"^[0-9a-f]{40}$", "a whole commit id")]
 
 
 class Environment(Strict, frozen=True):
@@ -95,7 +98,7 @@ class Cuda(_Backend, frozen=True, kw_only=True):
     min_capability: float = 0
     max_capability: float | None = None
     # A newer driver that cards from some capability upwards need, as in { "12.0" = 595 }.
-    min_driver_from: dict[Annotated[str, Meta(pattern=r"^\d+\.\d$")], int] = {}
+    min_driver_from: dict[_Capability, int] = {}
 
 
 class CudaWheel(Cuda, frozen=True, tag="cuda-wheel", kw_only=True):

@@ -1,5 +1,7 @@
 """Reading and writing the versioned files that users keep."""
 
+import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +12,16 @@ from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 
 T = TypeVar("T")
+
+
+# What each pattern means, for an error that a person can read.
+_MEANINGS: dict[str, str] = {}
+
+
+def matching(pattern: str, meaning: str) -> msgspec.Meta:
+    """Constrain a string. An error gives the `meaning`, and not the pattern."""
+    _MEANINGS[f"`str` matching regex {pattern!r}"] = meaning
+    return msgspec.Meta(pattern=pattern)
 
 
 class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,9 +39,45 @@ def load(path: Path, kind: type[T], *, newest: int, limit: int = files.MIB) -> T
                 f"{path} has format {found}; this vllm-series reads up to {newest}",
                 "Upgrade vllm-series.",
             )
-        return msgspec.convert(data, kind)
     except (tomllib.TOMLDecodeError, msgspec.MsgspecError) as error:
-        raise SeriesError(f"{path}: {error}".replace("`$.", "`")) from None
+        raise SeriesError(f"{path}: {error}") from None
+    if path.suffix == ".toml":  # A day may be written with or without quotes.
+        data = json.loads(json.dumps(data, default=str))
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise SeriesError(f"{path}: {_explain(str(error), data, kind)}") from None
+
+
+def _explain(error: str, data: Any, kind: type) -> str:
+    """Put the names of the tables, and the bad value, into msgspec's message. `data` is spoilt."""
+    problem, _, where = error.partition(" - at `")
+    at_key, where = where.startswith("key`"), where.partition("$")[2]
+    steps = re.findall(r"\.[^.[`]+|\[[^]]+\]", where) + (["[...]"] if at_key else [])
+    node, names = data, []
+    for step in steps:
+        key = int(step[1:-1]) if step[1:-1].isdigit() and step[0] == "[" else step[1:]
+        if step == "[...]":  # msgspec leaves out the key. Put them back until the error is back.
+            rest = dict(node)
+            node.clear()
+            for key, value in rest.items():
+                node[key] = value
+                if _error_of(data, kind) == error:
+                    break
+        names.append(str(key))
+        node = node[key]
+    for wording, meaning in _MEANINGS.items():
+        if wording in problem:
+            problem = f"{names[-1] if at_key else node!r} is not {meaning}"
+    return f"{problem} - at `{'.'.join(names)}`" if names else problem
+
+
+def _error_of(data: Any, kind: type) -> str:
+    try:
+        msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return ""
 
 
 def save(path: Path, value: object) -> None:

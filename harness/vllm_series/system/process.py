@@ -1,6 +1,8 @@
 """Child processes. None that is started here outlives the harness."""
 
+import errno
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -41,6 +43,7 @@ export "$0=1" SPT_NOENV=1 # The second keeps setproctitle from overwriting the f
 exec "$@" 3<&-
 """
 _GRACE_SECONDS = 10
+_DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|Out of diskspace")
 
 
 class CommandError(SeriesError):
@@ -89,6 +92,10 @@ def run(
         done = subprocess.run(command, cwd=cwd, env=env, input=stdin, capture_output=True)
     except FileNotFoundError as error:
         raise UsageError(f"cannot run {command[0]}: {error.filename} does not exist") from None
+    # Whatever the caller would make of the failure, it is not the fault of the command's input.
+    if done.returncode == -signal.SIGXFSZ or (done.returncode and _DISK_FULL.search(done.stderr)):
+        cause = errno.EFBIG if done.returncode == -signal.SIGXFSZ else errno.ENOSPC
+        raise OSError(cause, f"{os.strerror(cause)}, while {command[0]} wrote in {cwd or '.'}")
     if check and done.returncode:
         output = (done.stdout[-4000:] + done.stderr).decode(errors="replace")
         raise CommandError(command, done.returncode, output)
