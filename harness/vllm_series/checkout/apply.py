@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from vllm_series.checkout import backup, base
+from vllm_series.checkout import backup, base, moving
 from vllm_series.checkout.state import (
     BRANCH,
     FORMAT,
@@ -12,7 +12,7 @@ from vllm_series.checkout.state import (
     record_of,
     uncommitted_in,
 )
-from vllm_series.patchfiles import mailbox, series
+from vllm_series.patchfiles import mailbox, messages, series
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files, formats, hints
 from vllm_series.system.errors import SeriesError
@@ -32,7 +32,7 @@ def apply(project: Project, *, force: bool = False) -> Checkout:
                 "starts afresh.",
             )
         if work:
-            target = _applied(checkout.git, project)
+            target = applied(checkout.git, project)
             switch(checkout, target, target.tip, force=True)
         return checkout
 
@@ -76,18 +76,25 @@ def unpatched(checkout: Checkout) -> Git:
     def head() -> str | None:
         return repo.resolve("HEAD") if (repo.path / ".git").exists() else None
 
-    def changed() -> bool:
-        return head() != repo.resolve(base.TAG) or bool(uncommitted_in(repo) or ignored_in(repo))
-
-    if head() != commit or changed():
+    if head() != commit or _edited(repo):
         with project.locked():
-            if head() and changed():
-                saved = backup.move_aside(project, repo.path)
-                console.warn(f"{repo.path} was not the release any more; it is now in {saved}")
+            save_edited_base(project)
             if head() != commit:
                 with files.staged(repo.path) as stage:
                     base.repository(project.pin).clone(stage)("checkout", "-q", "--detach", commit)
     return repo
+
+
+def _edited(repo: Git) -> bool:
+    moved = repo.resolve("HEAD") != repo.resolve(base.TAG)
+    return moved or bool(uncommitted_in(repo) or ignored_in(repo))
+
+
+def save_edited_base(project: Project) -> None:
+    repo = Git(project.work / "base")
+    if (repo.path / ".git").exists() and repo.resolve("HEAD") and _edited(repo):
+        saved = backup.move_aside(project, repo.path)
+        console.warn(f"{repo.path} was not the release any more; it is now in {saved}")
 
 
 def scratch_tree(checkout: Checkout, name: str) -> Git:
@@ -120,9 +127,9 @@ def _sync(checkout: Checkout) -> list[str]:
     work = checkout.work()
     if not checkout.series_changed():
         return work
-    target = _applied(checkout.git, project)
+    target = applied(checkout.git, project)
     if not work:
-        switch(checkout, target, target.tip, force=False)
+        switch(checkout, target, target.tip, force=False, start=checkout.synced.tip)
     elif _holds_same_commits(checkout, target):  # As after an export that was cut short.
         adopt(checkout, target)
         return checkout.work()
@@ -134,60 +141,66 @@ def _create(project: Project) -> None:
     source = base.repository(project.pin)
     with files.staged(project.checkout) as stage:
         repo = source.clone(stage)
-        target = _applied(repo, project)
+        target = applied(repo, project)
         repo("checkout", "-q", "-B", BRANCH, target.tip)
         formats.save(record_of(stage), target)
 
 
-def _applied(repo: Git, project: Project) -> Synced:
+def applied(repo: Git, project: Project) -> Synced:
     """Store the pin's series in `repo` as commits, without moving any ref."""
     patches = series.load(project.pin.folder)
     source = base.repository(project.pin)
     start = source("rev-parse", base.TAG)
     if repo.resolve(start) is None:
         repo("fetch", "-q", "--no-tags", source.path, base.TAG)
-    tip = [start, *mailbox.apply(repo, start, patches)][-1]
+    try:
+        tip = [start, *mailbox.apply(repo, start, patches)][-1]
+    except mailbox.PatchError as error:
+        if not patches[error.number - 1].exported:
+            error.hint = series.import_hint(project.pin.folder)
+        raise
     return Synced(FORMAT, project.pin.base_key, start, series.digest(patches), tip)
 
 
 def _holds_same_commits(checkout: Checkout, target: Synced) -> bool:
-    if checkout.operation() or not checkout.on_branch():
-        return False
-    ours, theirs = checkout.git.commits("HEAD"), checkout.git.commits(target.tip)
-    return [commit.content for commit in ours] == [commit.content for commit in theirs]
+    settled = not checkout.operation() and checkout.on_branch()
+    return settled and _same_commits(checkout.git, "HEAD", target.tip)
+
+
+def _same_commits(repo: Git, ours: str, theirs: str) -> bool:
+    """Whether two branches would give the same patch files."""
+    first, second = (
+        [(*commit.content[:-1], messages.tidy(commit.message)) for commit in repo.commits(tip)]
+        for tip in (ours, theirs)
+    )
+    return first == second
 
 
 def adopt(checkout: Checkout, target: Synced) -> None:
-    """Move the branch to the reproducible ids of the same commits; no file changes."""
-    checkout.git("update-ref", "-m", "vllm-series: export", f"refs/heads/{BRANCH}", target.tip)
+    """Move the branch to the reproducible ids of the same commits; no file changes.
+
+    If the user has made another commit meanwhile, the branch stays.
+    """
+    repo, branch = checkout.git, f"refs/heads/{BRANCH}"
+    head = repo("rev-parse", branch)
+    if _same_commits(repo, head, target.tip):
+        repo.run("update-ref", "-m", "vllm-series: export", branch, target.tip, head, check=False)
     checkout.record(target)
 
 
-def switch(checkout: Checkout, target: Synced, head: str, *, force: bool) -> None:
-    """Check out `head` and record `target`. Without `force`, there must be no edits."""
-    repo = checkout.git
-    # git overwrites an ignored file, unasked, when a patch adds one of the same name.
-    new = repo.changed("HEAD", head, "--diff-filter=A")
-    in_the_way = [name for name in new if (checkout.path / name).is_file()]
-    if force or in_the_way:
-        if not force:
-            raise SeriesError(
-                f"the series adds {console.some(in_the_way)}, which {checkout.path} has already",
-                "Move your copy out of the way.",
-            )
-        ref = backup.save(checkout, *in_the_way)
-        console.say(f"Saved the checkout's work as {ref}; `git show {ref}:FILE` reads a file")
+def switch(
+    checkout: Checkout, target: Synced, head: str, *, force: bool, start: str | None = None
+) -> None:
+    """Check out `head` and record `target`. Without `force`, the branch must be at `start`."""
+    repo, before = checkout.git, checkout.synced
     checkout.record(replace(target, switching=head))
     if force:
-        _discard(checkout)
-    repo("checkout", "-q", "--force", "-B", BRANCH, head)
+        moving.with_backup(repo, head)
+    else:
+        try:
+            moving.gently(repo, start or repo("rev-parse", "HEAD"), head)
+        except moving.InTheWayError:
+            checkout.record(before)
+            raise
     repo("update-ref", base.TAG, target.base)
     checkout.record(target)
-
-
-def _discard(checkout: Checkout) -> None:
-    repo = checkout.git
-    if operation := checkout.operation():
-        repo(operation, *(("reset", "HEAD") if operation == "bisect" else ("--quit",)))
-    repo("read-tree", "HEAD")  # Drops conflicts, and assume-unchanged and skip-worktree marks.
-    repo("clean", "-q", "-d", "--force")  # Now, while the backup's ignore rules still hold.

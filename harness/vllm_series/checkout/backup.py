@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_series.checkout.state import BRANCH, Checkout
 from vllm_series.pins.project import Project
-from vllm_series.system.git import Git
+from vllm_series.system.git import Git, encode
 
 REFS = "refs/backup"
 
@@ -37,13 +37,26 @@ def snapshot(repo: Git, *also: str) -> str:
         added = repo.names("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")
         scratch("add", "--all")
         if forced := [name for name in (*added, *also) if (repo.path / name).exists()]:
-            scratch("add", "--force", "--", *forced)
+            listing = encode("\0".join(forced))
+            scratch(
+                "add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listing
+            )
         return scratch("write-tree")
 
 
+def keep(repo: Git, commit: str) -> str:
+    """Give `commit` a backup ref, and return the ref."""
+    ref = f"{REFS}/{stamp()}-{commit[:7]}"
+    repo("update-ref", ref, commit)
+    return ref
+
+
 def save(checkout: Checkout, *also: str) -> str:
-    """A ref whose tree is the work tree, and whose parents keep HEAD, the branch and the index."""
-    repo = checkout.git
+    return save_tree(checkout.git, *also)
+
+
+def save_tree(repo: Git, *also: str) -> str:
+    """Make a ref whose tree is the work tree. Its parents keep HEAD, the branch and the index."""
     parents = [repo.resolve("HEAD"), repo.resolve(f"refs/heads/{BRANCH}")]
     index = repo.run("write-tree", check=False)  # Fails during a conflict.
     if index.returncode == 0:
@@ -51,6 +64,4 @@ def save(checkout: Checkout, *also: str) -> str:
         parents.append(repo("commit-tree", tree, "-p", "HEAD", "-m", "Backup of the index"))
     options = [word for parent in dict.fromkeys(parents) if parent for word in ("-p", parent)]
     commit = repo("commit-tree", snapshot(repo, *also), *options, "-m", "Backup of the work tree")
-    ref = f"{REFS}/{stamp()}-{commit[:7]}"
-    repo("update-ref", ref, commit)
-    return ref
+    return keep(repo, commit)

@@ -1,12 +1,13 @@
 """Writing the checkout's commits back to the pin's folder."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import BRANCH, Checkout
-from vllm_series.patchfiles import mailbox, series
+from vllm_series.patchfiles import mailbox, messages, series
 from vllm_series.patchfiles.series import PatchFile
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files, hints
@@ -26,7 +27,7 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
         folder = project.pin.folder
         require_settled(checkout)
         old = series.load(folder)
-        commits = checkout.commits()
+        commits = tidied(checkout.git, checkout.commits())
         overwrites = checkout.series_changed()
         if overwrites and (not force or checkout.synced.base_key != project.pin.base_key):
             raise SeriesError(
@@ -38,6 +39,11 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
         new = mailbox.write(checkout.git, commits)
         if not overwrites:
             new = _keep_unchanged(checkout, commits, old, new)
+        if not force:
+            known = {patch.data for patch in old}
+            for commit, patch in zip(commits, new, strict=True):
+                if patch.data not in known:
+                    refuse_conflict_markers(commit, patch)
         tip = verify(checkout.git, checkout.synced.base, commits, new)
         if overwrites:
             saved = backup.new_folder(project, "patches")
@@ -45,13 +51,37 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
                 files.write(saved / patch.name, patch.data)
             console.say(f"Saved the overwritten patch files in {saved}")
         if new != old:
-            series.store(folder, new)
+            series.store(folder, new, replacing=old)
         apply.adopt(checkout, replace(checkout.synced, series=series.digest(new), tip=tip))
         if left := checkout.uncommitted():
             console.warn(
                 f"only commits are exported; the checkout also holds:{console.bullets(left)}"
             )
         return new
+
+
+def tidied(repo: Git, commits: list[Commit]) -> list[Commit]:
+    """Return the commits, or copies of them whose messages have the white space of a patch file."""
+    if all(commit.message == messages.tidy(commit.message) for commit in commits):
+        return commits
+    require_plain(repo, commits)
+    start = tip = commits[0].parents[0]
+    for commit in commits:
+        tip = repo.copy(commit, tip, message=messages.tidy(commit.message))
+    return repo.commits(f"{start}..{tip}")
+
+
+def conflict_markers(diff: bytes) -> int:
+    return len(re.findall(rb"^\+(?:<{7}|\|{7}|>{7})(?: |\r?$)", diff, re.MULTILINE))
+
+
+def refuse_conflict_markers(commit: Commit, patch: PatchFile) -> None:
+    if conflict_markers(patch.data):
+        raise SeriesError(
+            f"{commit.label} adds conflict markers",
+            f"Take them out and amend it. If they are meant, run "
+            f"{hints.command('export', force=True)}.",
+        )
 
 
 def require_settled(checkout: Checkout) -> None:

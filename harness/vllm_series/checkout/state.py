@@ -12,7 +12,7 @@ from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
 from vllm_series.system import console, formats, hints
 from vllm_series.system.errors import SeriesError
-from vllm_series.system.git import Commit, Git
+from vllm_series.system.git import PLACEHOLDER_EMAIL, Commit, Git
 
 BRANCH = "patched"
 FORMAT: Final = 1
@@ -135,6 +135,27 @@ def ignored_in(repo: Git) -> list[str]:
     names = repo.names("ls-files", "--others", "--ignored", "--exclude-standard")
     ours = set(built_links.listed(repo.path))
     return [name for name in names if name not in ours and _CACHES.isdisjoint(name.split("/"))]
+
+
+def hidden_work_in(repo: Git, *ours: str) -> list[str]:
+    """List what only deleting the repository would lose. `ours` are refs that need no keeping."""
+    refs = set(repo("for-each-ref", "--format=%(refname)").split())
+    kinds = (
+        ("stashes or refs", sorted(refs - {"refs/tags/base", f"refs/heads/{BRANCH}", *ours})),
+        ("commits that only the reflog holds", _only_in_reflog(repo)),
+        ("ignored files", ignored_in(repo)),
+        ("worktrees", [path.name for path in (repo.path / ".git").glob("worktrees/*")]),
+    )
+    return [f"{label}: {console.some(names)}" for label, names in kinds if names]
+
+
+def _only_in_reflog(repo: Git) -> list[str]:
+    """Leave out the harness's own commits, and those that an export gave another id."""
+    selection = ("--reflog", "--not", "--all")
+    made_here = repo("rev-list", f"--committer=<{PLACEHOLDER_EMAIL}>", "-F", *selection).split()
+    kept = {commit.content for commit in repo.commits("--all")}
+    lost = {c.id: c for c in repo.commits(*selection) if c.content not in kept}
+    return [lost[name].label for name in sorted(lost.keys() - made_here)]
 
 
 def record_of(checkout: Path) -> Path:

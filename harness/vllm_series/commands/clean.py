@@ -1,13 +1,15 @@
 """The `clean` command. It keeps the shared cache, backups, pull requests and stopped rebases."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import backup, base
-from vllm_series.checkout.state import BRANCH, Checkout, ignored_in
+from vllm_series.checkout import apply, backup
+from vllm_series.checkout.state import Checkout, hidden_work_in, uncommitted_in
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files
+from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git
 
 _REMADE = ("base", "bench", "eval-model", "prove", "report", "serve", "trees")
 
@@ -22,30 +24,35 @@ class Cleaned:
 def remove(project: Project, *, force: bool) -> Cleaned:
     """Remove what can be made again. A checkout with work is kept or, with `force`, moved."""
     with project.locked():
+        apply.save_edited_base(project)
         for name in _REMADE:
             files.remove(project.work / name)
         checkout = Checkout(project)
         work = _all_work(checkout) if checkout.exists else []
-        if not work:
-            files.remove(checkout.path)
+        if checkout.exists and not work:
+            work = _remove_unless_just_used(checkout)
         moved_to = backup.move_aside(project, checkout.path) if work and force else None
         return Cleaned(work, moved_to)
+
+
+def _remove_unless_just_used(checkout: Checkout) -> list[str]:
+    """Look once more where no editor can save, and put the checkout back if it has new work."""
+    head = checkout.synced.tip
+    moved = Git(backup.move_aside(checkout.project, checkout.path))
+    work = uncommitted_in(moved) + hidden_work_in(moved)
+    work += ["a commit that was just made"] if moved.resolve("HEAD") != head else []
+    if work:
+        moved.path.rename(checkout.path)
+    else:
+        files.remove(moved.path)
+    with suppress(OSError):
+        moved.path.parent.rmdir()
+    return work
 
 
 def _all_work(checkout: Checkout) -> list[str]:
     """List all that removing the checkout would lose, which is more than a refresh overwrites."""
     try:
-        found = checkout.work()
+        return checkout.work() + hidden_work_in(checkout.git)
     except SeriesError:
         return ["files that vllm-series cannot read as a checkout"]
-    repo = checkout.git
-    refs = set(repo("for-each-ref", "--format=%(refname)").split())
-    refs -= {base.TAG, f"refs/heads/{BRANCH}"}
-    ignored = ignored_in(repo)
-    worktrees = [path.name for path in (checkout.path / ".git").glob("worktrees/*")]
-    kinds = (
-        ("stashes or refs", sorted(refs)),
-        ("ignored files", ignored),
-        ("worktrees", worktrees),
-    )
-    return found + [f"{label}: {console.some(names)}" for label, names in kinds if names]

@@ -3,17 +3,21 @@
 import codecs
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_series.patchfiles import journal
 from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 MAX_PATCH_BYTES = 64 * files.MIB
 
+# The endings under which people keep patches.
+SUFFIXES = (".patch", ".diff", ".eml", ".mbox", ".mbx", ".patch.txt", ".diff.txt")
+
 _NAME = re.compile(r"(\d{4})-.+\.patch")
-# A complete new series. While it exists, it is the truth and the files beside it are not.
-_JOURNAL = ".export"
+_EXPORTED = b"From " + b"0" * 40
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,29 @@ class PatchFile:
 
     @property
     def saved_with_crlf(self) -> bool:
-        return self.data.partition(b"\n")[0].endswith(b"\r")
+        return as_utf8(self.data).partition(b"\n")[0].endswith(b"\r")
+
+    @property
+    def exported(self) -> bool:
+        """Whether `export` wrote it, and not a plain `git format-patch` or another tool."""
+        return self.mail.startswith(_EXPORTED) and not re.search(
+            rb"^Subject: \[PATCH.*^-- \n", self.mail, re.MULTILINE | re.DOTALL
+        )
 
     @property
     def mail(self) -> bytes:
         """The mailbox as git wrote it, before an editor added a BOM or CRLF."""
-        data = self.data.removeprefix(codecs.BOM_UTF8)
+        data = as_utf8(self.data)
         data = data.replace(b"\r\n", b"\n") if self.saved_with_crlf else data
         return data if data.endswith(b"\n") else data + b"\n"
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Take off a BOM, and undo the UTF-16 that PowerShell's `>` writes."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeError):
+            return data.decode("utf-16").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def file_name(number: int, subject: str) -> str:
@@ -50,24 +69,54 @@ def slug(subject: str) -> str:
     return name or "change"
 
 
-def _paths(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.patch") if not path.name.startswith("."))
+def _patch_like(folder: Path) -> dict[str, Path]:
+    """Return every file that looks like a patch, by name. None may be left out in silence."""
+    others = {
+        path.name: path
+        for path in folder.glob("[!.]*")
+        if path.suffix != ".patch"
+        and (path.name.lower().endswith(SUFFIXES) or re.fullmatch(r"\d{4}-[^.~]+", path.name))
+        and path.is_file()
+    }
+    return dict(sorted((journal.current(folder) | others).items()))
+
+
+def foreign(folder: Path) -> list[Path]:
+    """Return the patches in a pin's folder that `export` did not write under that name."""
+    return [
+        path
+        for name, path in _patch_like(folder).items()
+        if not (_NAME.fullmatch(name) and _read(path).exported)
+    ]
+
+
+def import_hint(folder: Path) -> str:
+    """Return the command that brings in the foreign patches of a pin's folder, if it has any."""
+    paths = foreign(folder)
+    command = hints.command("import", files=paths[0] if len(paths) == 1 else folder)
+    return f"To bring in a patch from elsewhere, run {command}." if paths else ""
+
+
+def _read(path: Path) -> PatchFile:
+    return PatchFile(path.name, files.read_bytes(path, MAX_PATCH_BYTES))
 
 
 def load(folder: Path) -> list[PatchFile]:
-    """The series in order. Its numbers must run from 0001 with no gap and no duplicate."""
+    """Return the series in order. Its numbers must run from 0001 with no gap and no duplicate."""
     patches: list[PatchFile] = []
-    source = folder / _JOURNAL if (folder / _JOURNAL).is_dir() else folder
-    for expected, path in enumerate(_paths(source), start=1):
+    for expected, path in enumerate(_patch_like(folder).values(), start=1):
         named = _NAME.fullmatch(path.name)
-        hint = "Rename the files so that their numbers run 0001, 0002, ... in order."
-        if not named:
-            raise SeriesError(f"{path} is not named NNNN-slug.patch", hint)
-        if patches and int(named[1]) < expected:
-            raise SeriesError(f"{path} has the same number as {patches[-1].name}", hint)
-        if int(named[1]) != expected:
-            raise SeriesError(f"{path} follows a gap: there is no patch {expected:04d}", hint)
-        patches.append(PatchFile(path.name, files.read_bytes(path, MAX_PATCH_BYTES)))
+        if not named or not int(named[1]):
+            problem = "is not named NNNN-slug.patch, from 0001"
+        elif int(named[1]) < expected:
+            problem = f"has the same number as {patches[-1].name}"
+        elif int(named[1]) > expected:
+            problem = f"follows a gap: there is no patch {expected:04d}"
+        else:
+            patches.append(_read(path))
+            continue
+        rename = "Rename the files so that their numbers run 0001, 0002, ... in order."
+        raise SeriesError(f"{path} {problem}", import_hint(folder) or rename)
     return patches
 
 
@@ -75,27 +124,18 @@ def digest(patches: Sequence[PatchFile]) -> str:
     return files.digest(*(patch.mail for patch in patches))
 
 
-def store(folder: Path, patches: Sequence[PatchFile]) -> None:
-    """Replace the series. After a kill, `load` gives either the old one or the new, whole."""
-    finish_storing(folder)
-    with files.staged(folder / _JOURNAL) as stage:
-        for patch in patches:
-            (stage / patch.name).write_bytes(patch.data)
-    finish_storing(folder)
+def store(
+    folder: Path, patches: Sequence[PatchFile], replacing: Sequence[PatchFile] | None = None
+) -> None:
+    """Replace the series. A file that is no longer as in `replacing` was edited, and is kept."""
+    journal.finish(folder)
+    old = map(_read, journal.current(folder).values()) if replacing is None else replacing
+    journal.begin(folder, {p.name: p.data for p in patches}, {p.name: p.data for p in old})
+    journal.finish(folder)
 
 
 def finish_storing(folder: Path) -> None:
-    journal = folder / _JOURNAL
-    if not journal.is_dir():
-        return
-    for path in _paths(journal):
-        target, data = folder / path.name, path.read_bytes()
-        if not target.exists() or target.read_bytes() != data:
-            files.write(target, data)
-    for path in _paths(folder):
-        if not (journal / path.name).exists():
-            path.unlink()
-    files.remove(journal)
+    journal.finish(folder)
 
 
 def select(choice: str | None, total: int) -> list[int]:

@@ -261,6 +261,23 @@ class Git:
             "commit-tree", tree, *(["-p", parent] if parent else []), stdin=encode(message)
         )
 
+    def copy(self, commit: Commit, parent: str | None, *, tree: str = "", message: str = "") -> str:
+        """Make a commit like `commit`, with its author and date, on another parent."""
+        who = {"name": commit.name, "email": commit.email, "date": commit.date}
+        return self.commit_tree(tree or commit.tree, parent, message or commit.message, **who)
+
+    def take_objects(self, other: "Git") -> None:
+        """Get all of another repository's objects: by hard links where possible, so at no cost."""
+        query = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        source, target = Path(other(*query)), Path(self(*query))
+        for path in (*source.glob("??/*"), *source.glob("pack/pack-*")):
+            if not (copy := target / path.relative_to(source)).exists():
+                copy.parent.mkdir(exist_ok=True)
+                try:
+                    copy.hardlink_to(path)
+                except OSError:
+                    files.write(copy, path.read_bytes())
+
     @contextmanager
     def neutral(self) -> Iterator["Git"]:
         """Yield a scratch repository that shares our objects, and has no config, refs or files."""

@@ -65,11 +65,19 @@ def test_export_recovers_from_a_kill_at_any_point(series, tmp_path):
         assert series.history() == history
 
 
+def test_a_patch_file_edited_after_a_killed_export_is_kept(series, tmp_path):
+    series.commit("Third", {"third": "x\n"})
+    for _ in kills(series, tmp_path, "export", step=2):
+        series.replace(series.patch(1), "It was too high.", "My words.")
+        series.ok("status")
+        assert b"My words." in series.patch(1).read_bytes()
+
+
 def test_rebase_recovers_from_a_kill(series, tmp_path):
     series.patch(2).unlink()
     command = ("rebase", "--to", str(series.sdist), "--name", "next")
     for _ in kills(series, tmp_path, *command, step=3):
-        if not (series.pin.parent / "next").exists():
+        if (series.work / "rebase/next").exists() or not (series.pin.parent / "next").exists():
             series.ok(*command)
         assert (series.pin.parent / "next" / series.patch(1).name).exists()
 
@@ -91,7 +99,8 @@ def small_disk():
 def test_a_full_disk_loses_nothing_and_the_next_run_works(series):
     before = series.patches()
     series.commit("Large", {"large.txt": "a line\n" * 10_000})
-    assert "error:" in series.refused("export", preexec_fn=small_disk)
+    output = series.refused("export", preexec_fn=small_disk)
+    assert "Free some disk space" in output and "Large" not in output
     assert series.patches() == before
     series.ok("export")
 
