@@ -1,12 +1,15 @@
-"""`make import`: commits from a fork, with their authors, dates and messages."""
+"""`import --from`: commits from a fork, with their authors, dates and messages."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from vllm_series.checkout import apply, export, rewrite
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
-from vllm_series.patchfiles import mailbox
+from vllm_series.checkout.straighten import straightened
+from vllm_series.patchfiles import mailbox, messages
 from vllm_series.pins.project import Project
 from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError, UsageError
@@ -15,59 +18,118 @@ from vllm_series.system.git import Commit, Git
 MAX_COMMITS = 1000
 
 
+class Dropped:
+    """The paths that an import leaves out: the pin's `local_paths`, and those the user names."""
+
+    def __init__(self, project: Project, drop: str) -> None:
+        named = [path.strip().removeprefix("./").strip("/") for path in drop.split(",")]
+        self.unused = set(filter(None, named))
+        self.patterns = [*project.pin.config.local_paths, *sorted(self.unused)]
+
+    def matches(self, path: str) -> bool:
+        hits = {
+            pattern
+            for pattern in self.patterns
+            if fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('/')}/*")
+        }
+        self.unused -= hits
+        return bool(hits)
+
+    def require_all_used(self) -> None:
+        """A misspelt path would let in the very files that it was meant to keep out."""
+        if self.unused:
+            raise SeriesError(
+                f"{hints.option('drop', ','.join(sorted(self.unused)))} matches nothing",
+                "Nothing was imported. Write each path from the top of the tree.",
+            )
+
+
+def ready_checkout(project: Project) -> Checkout:
+    checkout = apply.current(project)
+    export.require_settled(checkout)
+    if edits := checkout.uncommitted():
+        message = f"{checkout.path} holds uncommitted work:{console.bullets(edits)}"
+        raise SeriesError(message, "Commit or stash it, then import again.")
+    return checkout
+
+
+def add(checkout: Checkout, head: str, tip: str) -> int:
+    """Move the checkout from `head` to `tip` if `export` would take those commits; count them."""
+    added = checkout.git.commits(f"{head}..{tip}")
+    patches = mailbox.write(checkout.git, added)
+    export.verify(checkout.git, head, added, patches)
+    for commit, patch in zip(added, patches, strict=True):
+        if export.conflict_markers(patch.data):
+            raise SeriesError(f"{commit.label} adds conflict markers", "Nothing was imported.")
+    if added:
+        apply.switch(checkout, checkout.synced, tip, force=False, start=head)
+    return len(added)
+
+
 def import_range(project: Project, fork: Path, revisions: str, drop: str) -> int:
     """Add the commits to the checkout; return how many."""
-    originals = _commits(fork, revisions)
-    start = originals[0].parents[0]
-    local = [*project.pin.config.local_paths, *filter(None, map(str.strip, drop.split(",")))]
-    with project.locked():
-        checkout = apply.ensure(project)
-        export.require_settled(checkout)
-        if edits := checkout.uncommitted():
-            message = f"{checkout.path} holds uncommitted work:{console.bullets(edits)}"
-            raise SeriesError(message, "Commit or stash it, then import again.")
+    repo, dropped = Git.open(fork), Dropped(project, drop)
+    start, commits = _commits(repo, revisions)
+    if dropped.unused:
+        touched = repo.names(
+            "log", "--format=", "--name-only", "--no-renames", "-m", revisions, "--"
+        )
+        for path in {*touched, *repo.names("ls-tree", "-r", "--name-only", commits[-1].id)}:
+            dropped.matches(path.lstrip("\n"))
+        dropped.require_all_used()
+    with project.locked(), ExitStack() as stack:
+        checkout = ready_checkout(project)
+        if any(len(commit.parents) > 1 for commit in commits):
+            repo = stack.enter_context(straightened(repo, start, commits))
+            if not (commits := repo.commits(f"{start}..HEAD")):
+                return 0
         tree = apply.scratch_tree(checkout, "import")
-        with rewrite.filtered(fork, start, originals[-1].id, local) as clone:
-            commits = _without_history(clone, start, tree)
-        return _add(checkout, tree, list(zip(originals, commits, strict=True)))
+        # git-filter-repo takes a pattern with a wildcard for files alone.
+        patterns = [*dropped.patterns, *(f"{p}/*" for p in dropped.patterns if "*" in p)]
+        with rewrite.filtered(repo.path, start, commits[-1].id, patterns) as clone:
+            copies = _without_history(clone, start, tree)
+        return _pick_all(checkout, tree, list(zip(commits, copies, strict=True)))
 
 
-def _commits(fork: Path, revisions: str) -> list[Commit]:
-    repo = Git.open(fork)
+def _commits(repo: Git, revisions: str) -> tuple[str, list[Commit]]:
+    """Return the commit that the range builds on, and the range's commits."""
     names = revisions.split("..")
     if len(names) != 2 or not names[0] or names[1].startswith("."):
         raise UsageError(
             f"{hints.option('range', revisions)} is not of the form a..b",
             "Write the range as OLD..NEW. For the one commit c, that is c~1..c.",
         )
-    ends = [repo.resolve(name or "HEAD") for name in names]
-    if None in ends:
-        raise UsageError(f"{fork} has no commit {names[ends.index(None)]!r}")
-    commits = repo.commits(f"--max-count={MAX_COMMITS + 1}", f"{ends[0]}..{ends[1]}")
+    old, new = (repo.resolve(name or "HEAD") for name in names)
+    if old is None or new is None:
+        raise UsageError(f"{repo.path} has no commit {names[old is not None]!r}")
+    commits = repo.commits(f"--max-count={MAX_COMMITS + 1}", f"{old}..{new}")
     if not 1 <= len(commits) <= MAX_COMMITS:
         size = f"more than the limit of {MAX_COMMITS} commits" if commits else "no commit"
         raise SeriesError(f"{revisions} holds {size}", "Write the range as OLD..NEW.")
-    export.require_plain(repo, commits)
-    repo.download_missing(commits[0].parents[0], *(commit.id for commit in commits))
-    return commits
+    if not commits[0].parents or not repo.succeeds("merge-base", old, new):
+        raise SeriesError(f"{commits[0].label} is a root commit", "Start the range after it.")
+    start = repo("merge-base", old, new)
+    repo.download_missing(start, *{name for c in commits for name in (c.id, *c.parents)})
+    return start, commits
 
 
 def _without_history(clone: Git, start: str, into: Git) -> list[str]:
     """Copy the rewritten commits onto a parentless twin of `start`: the rest of the fork stays."""
     chain: list[str] = []
-    for c in [*clone.commits("-1", start), *clone.commits(f"{start}..{rewrite.BRANCH}")]:
-        parent = chain[-1] if chain else None
-        chain.append(
-            clone.commit_tree(c.tree, parent, c.message, name=c.name, email=c.email, date=c.date)
-        )
+    for commit in [*clone.commits("-1", start), *clone.commits(f"{start}..{rewrite.BRANCH}")]:
+        message = messages.storable(commit.message)
+        if chain and message != messages.tidy(commit.message):
+            console.say(f'Adjusted the message of "{commit.subject}" to fit a patch file')
+        chain.append(clone.copy(commit, chain[-1] if chain else None, message=message))
     clone("update-ref", rewrite.BRANCH, chain[-1])
     into("fetch", "-q", "--no-tags", clone.path, rewrite.BRANCH)
     return chain[1:]
 
 
-def _add(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -> int:
+def _pick_all(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -> int:
     """Try it all in a scratch tree, so that the checkout changes in one step or not at all."""
     head = checkout.git("rev-parse", "HEAD")
+    tree("fetch", "-q", checkout.path, "HEAD")
     tree("checkout", "-q", "--force", "--detach", head)
     for original, commit in commits:
         picked = pick(tree, commit)
@@ -83,9 +145,5 @@ def _add(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str]]) -
                 f"{hints.option('drop')}. Otherwise resolve it in the checkout: "
                 f"`git cherry-pick {first}~1..{last}`.",
             )
-    added = tree.commits(f"{head}..HEAD")
-    export.verify(tree, head, added, mailbox.write(tree, added))
-    if added:
-        checkout.git("fetch", "-q", "--no-tags", tree.path, "HEAD")
-        apply.switch(checkout, checkout.synced, added[-1].id, force=False)
-    return len(added)
+    checkout.git("fetch", "-q", "--no-tags", tree.path, "HEAD")
+    return add(checkout, head, tree("rev-parse", "HEAD"))

@@ -68,3 +68,39 @@ def test_uncommitted_work_is_not_imported_over(series, fork):
 )
 def test_a_bad_range(world, fork, revisions, status, reason):
     assert reason in world.refused("import", "--from", fork, f"--range={revisions}", status=status)
+
+
+def test_a_drop_that_matches_nothing_is_refused(world, fork):
+    commit(fork, "Ours", {"vllm/new.py": "x\n", "deploy/key": "secret\n"})
+    status, output = run(world, fork, "--drop", "deplyo")
+    assert status == 1 and "matches nothing" in output
+    assert run(world, fork, "--drop", "./deploy/")[0] == 0
+    assert not (world.checkout / "deploy").exists()
+
+
+@pytest.mark.parametrize(
+    "message", [b"Title\r\n\r\nBody.\r\n", b"Title\n\nBody.", b"Title\n\nBody.\n---"]
+)
+def test_a_message_as_github_writes_it(world, fork, message):
+    commit(fork, "Fine", {"vllm/new.py": "x\n"})
+    git(fork, "reset", git(fork, "commit-tree", "HEAD^{tree}", "-p", "HEAD~", stdin=message))
+    assert run(world, fork)[0] == 0
+    world.ok("export")
+    assert world.git("log", "-1", "--format=%B").startswith("Title\n\nBody.")
+
+
+@pytest.mark.parametrize("clash", [False, True])
+def test_a_range_with_a_merge_gives_the_forks_tree(world, fork, clash):
+    git(fork, "switch", "-qc", "side")
+    commit(fork, "Side", {"vllm/limits.py": LIMITS.replace("16", "8")}, *AUTHOR)
+    git(fork, "switch", "-q", "main")
+    commit(fork, "Main", {"vllm/limits.py": LIMITS.replace("16", "4")} if clash else {"x": "x\n"})
+    git(fork, "merge", "--no-commit", "side", check=False)
+    commit(fork, "Merge side", {"vllm/limits.py": LIMITS.replace("16", "6")} if clash else {})
+
+    assert run(world, fork)[0] == 0
+    world.ok("export")
+    assert world.git("rev-parse", "HEAD:vllm") != world.git("rev-parse", "base:vllm")
+    for name in git(fork, "ls-files").split():
+        assert (world.checkout / name).read_bytes() == (fork / name).read_bytes()
+    assert "A Contributor" in world.history() and "Side" in world.history()

@@ -1,0 +1,78 @@
+"""`import --files`: a patch file, a folder of them or a quilt series, as commits."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vllm_series.checkout import backup
+from vllm_series.commands import importer
+from vllm_series.patchfiles import foreign, series
+from vllm_series.patchfiles.committing import Builder
+from vllm_series.patchfiles.foreign import Source
+from vllm_series.pins.project import Project
+from vllm_series.system import console
+from vllm_series.system.errors import SeriesError
+
+
+@dataclass(frozen=True)
+class Imported:
+    # What was done to each patch, by its file's name.
+    notes: list[tuple[str, list[str]]]
+    commits: int
+    # Patches beside the set's that are not part of it.
+    left_out: list[str]
+
+
+def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> Imported:
+    """Add every patch to the checkout, or none."""
+    with project.locked(), _sources(project, path) as (sources, left_out):
+        checkout = importer.ready_checkout(project)
+        head, paths = checkout.git("rev-parse", "HEAD"), importer.Dropped(project, drop)
+        notes = []
+        with checkout.git.neutral() as scratch:
+            builder = Builder(scratch, head, fuzz, paths.matches)
+            for source in sources:
+                patches = foreign.read(scratch, source)
+                notes += [] if patches else [(source.path.name, ["a cover letter; left out"])]
+                for patch in patches:
+                    if len(notes) > importer.MAX_COMMITS:
+                        raise _too_many(path)
+                    try:
+                        notes.append((patch.label, builder.add(patch)))
+                    except SeriesError as error:
+                        hint = f"Nothing was imported. {error.hint}".strip()
+                        raise SeriesError(f"{patch.label}: {error}", hint) from None
+        paths.require_all_used()
+        return Imported(notes, importer.add(checkout, head, builder.tip), left_out)
+
+
+def _too_many(path: Path) -> SeriesError:
+    return SeriesError(f"{path} holds more than the limit of {importer.MAX_COMMITS} patches")
+
+
+@contextmanager
+def _sources(project: Project, path: Path) -> Iterator[tuple[Sequence[Source], list[str]]]:
+    """Find the files. Those that were dropped into the pin's folder move among the backups."""
+    folder = project.pin.folder
+    strays = series.foreign(folder) if folder in (path, path.parent) else []
+    if path.is_dir() and strays:
+        sources, left_out = foreign.in_natural_order(strays), list[str]()
+    else:
+        sources, left_out = foreign.find(path)
+    if len(sources) > importer.MAX_COMMITS + 1:
+        raise _too_many(path)
+    if not (strays := [source.path for source in sources if source.path in strays]):
+        yield sources, left_out
+        return
+    saved = backup.new_folder(project, "imported")
+    moved = {stray: Path(shutil.move(stray, saved)) for stray in strays}
+    try:
+        yield [replace(s, path=moved.get(s.path, s.path)) for s in sources], left_out
+    except BaseException:
+        for stray, copy in moved.items():
+            shutil.move(copy, stray)
+        saved.rmdir()
+        raise
+    console.say(f"Moved {console.count(len(moved), 'file')} from {folder} to {saved}")

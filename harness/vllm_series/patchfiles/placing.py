@@ -1,0 +1,101 @@
+"""Putting hunks into a file where GNU patch would, or refusing where it would have to guess."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from vllm_series.patchfiles.unified import Hunk, split_lines
+from vllm_series.system import console, hints
+from vllm_series.system.errors import SeriesError
+
+# How many lines of context may differ at each end of a hunk. It is GNU patch's default.
+MOST_FUZZ = 2
+
+
+class AmbiguousError(SeriesError):
+    """A hunk fits, but in more than one place."""
+
+
+def _context(hunk: Hunk) -> tuple[int, int]:
+    """Count the unchanged lines that open and close a hunk."""
+    first, last = (
+        len(list(takewhile(lambda line: line[0] == b" ", lines)))
+        for lines in (hunk.lines, hunk.lines[::-1])
+    )
+    return first, last
+
+
+def _stated(hunk: Hunk) -> int:
+    """Return the index that the @@ line gives. A hunk with no old lines goes after its line."""
+    return max(hunk.old_start - bool(hunk.side(b"-")), 0)
+
+
+def _places(lines: Sequence[bytes], hunk: Hunk, fuzz: int, guess: int) -> list[int]:
+    """Return the indexes at which the hunk's old lines are; only `guess`, if they are there."""
+    old = hunk.side(b"-")
+    if not old:
+        return [guess] if 0 <= guess <= len(lines) else []
+    before, after = _context(hunk)
+    if fuzz > max(before, after):
+        return []
+    # Less context at one end than at the other says that the file ends there.
+    skip_first, skip_last = (fuzz + count - max(before, after) for count in (before, after))
+    at_start, at_end = skip_first < 0 and hunk.old_start <= 1, skip_last < 0
+    first, last = max(skip_first, 0), len(old) - max(skip_last, 0)
+    wanted, room = old[first:last], len(lines) - last
+
+    def fits(at: int) -> bool:
+        anchored = (at == 0 or not at_start) and (at == room or not at_end)
+        return 0 <= at <= room and anchored and lines[at + first : at + last] == wanted
+
+    if fits(guess):
+        return [guess]
+    start = wanted[:1]
+    return [
+        at for at in range(room + 1) if lines[at + first : at + first + 1] == start and fits(at)
+    ]
+
+
+def _place(lines: Sequence[bytes], hunk: Hunk, offset: int, *, fuzz: bool) -> tuple[int, int]:
+    """Return where the hunk goes, and with how much fuzz. `offset` is that of the last hunk."""
+    stated = _stated(hunk)
+    for level in range(MOST_FUZZ + 1):
+        found = _places(lines, hunk, level, stated + offset)
+        if not found and hunk.side(b"+") and _places(lines, hunk.reversed(), level, stated):
+            raise SeriesError("is there already, or is reversed" if not level else "does not fit")
+        if found and level and not fuzz:
+            raise SeriesError(
+                f"fits only with fuzz {level}, which {hints.option('fuzz', True)} allows"
+            )
+        nearest = min(found, key=lambda at: (abs(at - stated - offset), -at), default=None)
+        if len(found) > 1 and nearest != stated:
+            places = console.some([str(at + 1) for at in found])
+            raise AmbiguousError(f"fits at lines {places}, and it says line {stated + 1}")
+        if nearest is not None:
+            return nearest, level
+    crlf = [any(line.endswith(b"\r\n") for line in side) for side in (lines, hunk.side(b"-"))]
+    raise SeriesError("does not fit" + ": its line ends are not the file's" * (crlf[0] != crlf[1]))
+
+
+def apply(content: bytes, hunks: Sequence[Hunk], *, fuzz: bool) -> tuple[bytes, list[str]]:
+    """Return the new content, and a note for each hunk that was not exactly where it said."""
+    lines, result, notes = split_lines(content), [], []
+    copied = offset = 0
+    for number, hunk in enumerate(hunks, start=1):
+        try:
+            at, level = _place(lines, hunk, offset, fuzz=fuzz)
+        except SeriesError as error:
+            raise type(error)(f"hunk {number} {error}") from None
+        offset = at - _stated(hunk)
+        if at + _context(hunk)[0] < copied:
+            raise SeriesError(f"hunk {number} fits only above the end of the hunk before it")
+        how = [f"offset {offset:+d}"] * bool(offset) + [f"fuzz {level}"] * bool(level)
+        how += ["no context"] * (_context(hunk) == (0, 0) and bool(lines) and bool(hunk.side(b"+")))
+        notes += [f"hunk {number} at line {at + 1} ({', '.join(how)})"] if how else []
+        for mark, text in hunk.lines:  # Context comes from the file, as it may differ under fuzz.
+            if mark != b" ":
+                result += lines[copied:at] + [text] * (mark == b"+")
+                copied = at + (mark == b"-")
+            at += mark != b"+"
+    result += lines[copied:]
+    ended = [line if line.endswith(b"\n") else line + b"\n" for line in result[:-1]]
+    return b"".join(ended + result[-1:]), notes
