@@ -172,17 +172,20 @@ def attempt(slot):
 def python(request, slot):
     """Run vLLM's Python in a setup's folder, where the model is `model`.
 
-    Returns its output, or the file that it `writes`. With that written, the process need not end:
-    on the CPU, upstream's 0.6.6.post1 can hang as it stops its workers.
+    Returns its output, or the file that it `writes`. Once that has its `lines`, the process need
+    not end: on the CPU, upstream's 0.6.6.post1 can hang as it stops its workers.
     """
     slot.get(None)
 
-    def run(*args, writes=None, **setup):
+    def run(*args, writes=None, lines=0, **setup):
+        def written():
+            return (folder / writes).exists() and (folder / writes).read_text().count("\n") >= lines
+
         folder, _ = prepare(Setup(_name(request), **setup))
         runtime, log = target().runtime, folder / "python.log"
         command, deadline = [runtime.python, *args], time.monotonic() + 600
         with process.spawn(command, log, cwd=folder, env=runtime.test_environ()) as child:
-            while child.poll() is None and not (writes and (folder / writes).exists()):
+            while child.poll() is None and not (writes and written()):
                 assert time.monotonic() < deadline, f"it did not finish; see {log}"
                 time.sleep(0.2)
             with suppress(subprocess.TimeoutExpired):

@@ -102,6 +102,7 @@ def test_run_batch(python, engine_args):
         *("-i", "in.jsonl", "-o", "out.jsonl", *CAPPED.args),
         files={**CAPPED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
         writes="out.jsonl",
+        lines=len(batch),
     )
     replies = [json.loads(line) for line in output.splitlines()]
     used = {r["custom_id"]: r["response"]["body"]["usage"]["completion_tokens"] for r in replies}

@@ -3,13 +3,14 @@
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from vllm_series.checks import pytest_run, saved
+from vllm_series.checks import live_suite, pytest_run, saved
 from vllm_series.pins.pin import Live
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Case, Status, failures
@@ -53,11 +54,14 @@ def run(
     env = environment.inherited() | environment.without_proxy(os.environ)
     env[VARIABLE] = msgspec.json.encode(target).decode()
     env["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
-    suite = project.resource("tests/live")
-    args = ["-c", str(suite / "pytest.ini"), f"-n{runtime.capacity()}", "--dist=loadgroup", *cases]
-    found = pytest_run.run(
-        sys.executable, args, logs / "pytest.log", root=suite, cwd=suite, env=env
-    )
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+        suite = Path(folder)
+        args = ["-c", str(suite / "pytest.ini"), *live_suite.assemble(project, suite)]
+        args += [f"-n{runtime.capacity()}", "--dist=loadgroup", *cases]
+        env["PYTHONPATH"] += f"{os.pathsep}{suite}"
+        found = pytest_run.run(
+            sys.executable, args, logs / "pytest.log", root=suite, cwd=suite, env=env
+        )
     # xdist appends @group to each id, and finishes them in no fixed order.
     named = [replace(case, id=re.sub(r"@[\w-]+$", "", case.id)) for case in found]
     rank = {case.partition("::")[0]: index for index, case in enumerate(cases)}
@@ -69,7 +73,7 @@ def inputs(project: Project, runtime: Runtime, cases: Sequence[str], traits: Seq
     names = [project.model, *project.pin.config.live.models] if cases else []
     return files.digest(
         saved.setting(project.pin, runtime),
-        files.digest_files(project.resource("tests/live")),
+        live_suite.key(project),
         *(saved.model(models.fetch(name)) for name in names),
         repr((list(cases), list(traits))),
     )

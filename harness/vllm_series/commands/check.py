@@ -11,7 +11,7 @@ import msgspec
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import Checkout, ignored_in
-from vllm_series.checks import live, preflight, saved, unit
+from vllm_series.checks import live, live_suite, preflight, saved, unit
 from vllm_series.checks.accuracy import gate
 from vllm_series.checks.accuracy import plan as planning
 from vllm_series.checks.accuracy.observe import Observer
@@ -222,7 +222,7 @@ class _Run:
 
     def engine(self, suffix: str, engine: Engine) -> None:
         if self.options.tests:
-            cases, compare = self.pin.config.live.cases, self.options.compare
+            cases, compare = live_suite.cases(self.project), self.options.compare
             self.step(f"live tests{suffix}", partial(self.live_tests, engine, cases, compare))
         for index, chosen in enumerate([self.options.accuracy, *self.options.more_accuracy]):
             task = f", {chosen.dataset.task.name}" if index else ""
