@@ -3,6 +3,7 @@
 import email
 import email.policy
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,11 +12,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vllm_series.checkout import apply, backup, built_links
+from vllm_series.checkout.state import Checkout
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
 from vllm_series.runtime import backends, locks, metadata
-from vllm_series.system import console, files, process
-from vllm_series.system.git import Git
+from vllm_series.system import console, files, hints, process
+from vllm_series.system.git import Git, decode
 
 _ZIP_EPOCH = "315532800"
 _METADATA_POLICY = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
@@ -38,7 +40,7 @@ def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
             _copy_package(checkout.git, content)
             files.write(content / "vllm" / "_version.py", metadata.version_module(version))
             info = content / f"vllm-{version}.dist-info"
-            files.write(info / "METADATA", _metadata(checkout.path, version, locked, backend))
+            files.write(info / "METADATA", _metadata(checkout, version, locked, backend))
             files.write(info / "WHEEL", _wheel_file(pin, backend))
             groups = metadata.entry_points(checkout.path, backend)
             files.write(info / "entry_points.txt", metadata.entry_points_text(groups))
@@ -64,14 +66,52 @@ def _copy_package(tree: Git, target: Path) -> None:
         shutil.copy(path, copy)
 
 
-def _metadata(tree: Path, version: str, locked: dict[str, str], backend: Backend) -> str:
-    """Return PKG-INFO without the requirements that the lock lacks."""
-    source = tree / "PKG-INFO"
+def _requirements(checkout: Checkout, backend: Backend) -> tuple[set[str], set[str]]:
+    """Return the lines that the series takes out of what vLLM needs to run, and those it adds."""
+    repo = checkout.git
+
+    def in_release(name: str) -> str | None:
+        found = repo.read(checkout.synced.base, name)
+        return None if found is None else decode(found)
+
+    names = checkout.project.pin.environment(backend.environment).files
+    names = [name for name in names if not re.search(r"build|test|lint|dev|docs", name)]
+    old, new = (
+        {
+            line
+            for name in names
+            if read(name) is not None
+            for line in locks.requirements(name, read)
+        }
+        for read in (in_release, locks.reader(repo.path))
+    )
+    return old - new, new - old
+
+
+def _metadata(checkout: Checkout, version: str, locked: dict[str, str], backend: Backend) -> str:
+    """Return PKG-INFO with the series' changes, less the release's needs that the lock lacks."""
+    source = checkout.path / "PKG-INFO"
     text = files.read_text(source) if source.exists() else "Metadata-Version: 2.1\nName: vllm\n"
     info = email.message_from_string(text, policy=_METADATA_POLICY)
     # A git tree has no PKG-INFO, so the lock is all that is known of its needs.
     stated = info.get_all("Requires-Dist", []) if source.exists() else locked
     needs = [r for r in map(Requirement, stated) if r.marker or canonicalize_name(r.name) in locked]
+    removed, added = (list(map(Requirement, sorted(s))) for s in _requirements(checkout, backend))
+    changed = {canonicalize_name(r.name) for r in (*removed, *added)}
+    needs = [
+        r for r in needs if canonicalize_name(r.name) not in changed or "extra" in str(r.marker)
+    ]
+    needs += added
+    if unlocked := [
+        str(r)
+        for r in added
+        if not r.specifier.contains(locked.get(canonicalize_name(r.name), "0"), prereleases=True)
+        or canonicalize_name(r.name) not in locked
+    ]:
+        console.warn(
+            f"the series needs {console.some(unlocked)}, which the lock file lacks, so the "
+            f"checks ran without it; run {hints.command('lock')}"
+        )
     del info["Version"], info["Requires-Dist"]
     info["Version"] = version
     for needed in [*map(str, needs), *backend.requires]:
