@@ -10,9 +10,9 @@ serve:    ; @$(call run,BACKEND MODEL ARGS)
 eval:     ; @$(call run,BACKEND $(ACCURACY))
 status:   ; @$(call run)
 export:   ; @$(call run,FORCE)
-import:   ; @$(call run,FROM RANGE DROP)
+import:   ; @$(call run,FILES FUZZ FROM RANGE DROP)
 prove:    ; @$(call run,PATCH BACKEND FRESH)
-rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND)
+rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND DRY_RUN JSON)
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
 wheel:    ; @$(call run,BACKEND)
 lock:     ; @$(call run)
@@ -37,10 +37,10 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
-	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH $(ACCURACY)
+	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=
 
-option = $(if $(SERIES_$1),--$(shell echo $1 | tr A-Z a-z)="$$SERIES_$1")
+option = $(if $(SERIES_$1),--$(shell echo $1 | tr A-Z_ a-z-)="$$SERIES_$1")
 run = $(program) $@ $(foreach name,PIN PATCHES VERBOSE $1,$(call option,$(name)))

@@ -159,9 +159,8 @@ class World:
             [*COMMAND, command, "--root", self.root, *pin, *args],
             env={**os.environ, "PYTHONPATH": str(ROOT / "harness"), **(env or {})},
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
             text=True,
-            **options,
+            **{"stderr": subprocess.STDOUT} | options,
         )
 
     def run(self, *args, **options):

@@ -5,21 +5,29 @@ from pathlib import Path
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import FOLDER, Job, backend_option, force_option, switch
+from vllm_series.cli.options import (
+    FOLDER,
+    PATH,
+    Job,
+    backend_option,
+    force_option,
+    json_option,
+    switch,
+)
 from vllm_series.pins.project import Project
 from vllm_series.system import console, hints
+from vllm_series.system.errors import UsageError
 
 JOB = Job("Start and change a series")
 
 
 @JOB.command("init")
-@click.option("--version", help="Start an empty series on this release instead.")
-def init(project: Project, version: str | None) -> None:
+@click.option("--version", help="Start an empty series on this release, sdist or clone instead.")
+def init(project: Project, version: str | None, patches: Path | None = None) -> None:
     """Start a series of your own: a copy of a shipped one, or an empty one."""
     from vllm_series.commands import new_pin
 
-    folder = new_pin.empty(project, version) if version else new_pin.copy(project)
-    console.out(f"Made {folder}. Next, run {hints.command('apply', pin=folder.name)}.")
+    show.new_pin(new_pin.empty(project, version, patches) if version else new_pin.copy(project))
 
 
 @JOB.command("apply")
@@ -52,33 +60,68 @@ def export_series(project: Project, force: bool) -> None:
 
 
 @JOB.command("import")
-@click.option("--from", "fork", type=FOLDER, required=True, help="A clone of the fork.")
-@click.option("--range", "revisions", required=True, help="Its commits, as OLD..NEW.")
+@click.option(
+    "--files", "path", type=PATH, help="A patch file, a folder of them, or a quilt series."
+)
+@switch("--fuzz", "With --files, let up to two lines of context differ at each end of a hunk.")
+@click.option("--from", "fork", type=FOLDER, help="A clone of a fork.")
+@click.option("--range", "revisions", help="The fork's commits, as OLD..NEW.")
 @click.option("--drop", default="", help="Paths to leave out, with commas between.")
-def import_commits(project: Project, fork: Path, revisions: str, drop: str) -> None:
-    """Add commits from a fork to the checkout."""
-    from vllm_series.commands import importer
+def import_commits(
+    project: Project,
+    fork: Path | None,
+    revisions: str | None,
+    drop: str,
+    path: Path | None = None,
+    fuzz: bool = False,
+) -> None:
+    """Add patch files, or commits from a fork, to the checkout."""
+    from vllm_series.commands import import_files, importer
 
-    added = console.count(importer.import_range(project, fork, revisions, drop), "commit")
+    if path and not (fork or revisions):
+        found = import_files.run(project, path, fuzz=fuzz, drop=drop)
+        show.imported(found)
+        count = found.commits
+    elif fork and revisions and not (path or fuzz):
+        count = importer.import_range(project, fork, revisions, drop)
+    else:
+        files, fuzzy, clone, commits = map(hints.option, ("files", "fuzz", "from", "range"))
+        raise UsageError(f"give either {files}, with {fuzzy} if need be, or {clone} and {commits}")
+    added = console.count(count, "commit")
     console.out(f"Added {added}. Run {hints.command('export')} to write them as patch files.")
 
 
 @JOB.command("rebase")
-@click.option("--to", required=True, help="A version on the package index, an sdist or a clone.")
+@click.option("--to", required=True, help="`latest`, a version, an sdist or a clone.")
 @click.option("--name", help="The new pin's name (default: its version).")
 @switch("--behaviour", "Run each patch's live cases on the new release, unpatched.")
 @switch("--abort", "Give up a rebase that stopped at a conflict; its work is saved first.")
+@switch("--dry-run", "Only give each patch's verdict; leave nothing behind.")
+@json_option
 @backend_option
 def rebase_series(
-    project: Project, to: str, name: str | None, behaviour: bool, abort: bool, backend: str | None
+    project: Project,
+    to: str,
+    name: str | None,
+    behaviour: bool,
+    abort: bool,
+    backend: str | None,
+    dry_run: bool = False,
+    json: bool = False,
 ) -> None:
     """Carry the series to another release, as a new pin."""
     from vllm_series.commands.rebase import command as rebase
 
+    if (dry_run and (abort or behaviour)) or (abort and json):
+        first, second = "dry_run" if dry_run else "json", "abort" if abort else "behaviour"
+        raise UsageError(f"{hints.option(first)} does not go with {hints.option(second)}")
     if abort:
         show.given_up(rebase.give_up(project, to, name))
+    elif dry_run:
+        show.rebased(rebase.preview(project, to), as_json=json)
     else:
-        show.rebased(rebase.carry(project, to, name, behaviour=behaviour, backend=backend))
+        found = rebase.carry(project, to, name, behaviour=behaviour, backend=backend)
+        show.rebased(found, as_json=json)
 
 
 @JOB.command("pr")

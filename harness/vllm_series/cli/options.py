@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 from vllm_series import __version__
-from vllm_series.pins.project import Project, default_root
+from vllm_series.pins.project import Project, default_root, shipped_defaults
 from vllm_series.system import git, hints
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+PATH = click.Path(exists=True, resolve_path=True, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 # Whether an error is shown with its traceback.
@@ -103,6 +104,8 @@ def command(name: str, **settings: Any) -> Decorator:
         def run(pin: str | None, patches: Path | None, root: Path | None, **rest: Any) -> None:
             with hints.using(pin=pin, patches=patches, root=root):
                 git.require()
+                if rest.get("version"):  # `init --version` makes a pin, and needs none.
+                    pin, rest["patches"], patches = shipped_defaults().pin, patches, None
                 function(Project.find(root or default_root(), pin, patches), **rest)
 
         return run
@@ -113,6 +116,7 @@ def command(name: str, **settings: Any) -> Decorator:
 backend_option = click.option(
     "--backend", help="One of the pin's backends (default: cuda with a usable GPU, else cpu)."
 )
+json_option = switch("--json", "Print the result as one JSON object, and nothing else.")
 force_option = switch(
     "--force", "Go ahead although work of yours is in the way; it is saved first."
 )

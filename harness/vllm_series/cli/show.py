@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vllm_series.checks.prove import Proof
     from vllm_series.commands.bench.measure import Comparison
     from vllm_series.commands.clean import Cleaned
+    from vllm_series.commands.import_files import Imported
     from vllm_series.commands.pr.prepare import PullRequest
     from vllm_series.commands.rebase.command import Rebased
     from vllm_series.commands.status import Overview
@@ -35,6 +36,15 @@ def status(found: Overview) -> None:
         console.out(f"\n{found.checkout} matches the patch files.")
     if found.stashes:
         console.out(f"It also holds {console.count(found.stashes, 'stash')}.")
+    for sentence in found.rebases:
+        console.out(sentence)
+
+
+def imported(found: Imported) -> None:
+    for name, notes in found.notes:
+        console.out(f"{name}{console.bullets(notes)}")
+    if found.left_out:
+        console.warn(f"not part of the set, so left out: {console.some(found.left_out, 20)}")
 
 
 def cleaned(project: Project, found: Cleaned) -> None:
@@ -95,22 +105,53 @@ def proofs(project: Project, found: dict[int, Proof]) -> None:
         )
 
 
-def rebased(found: Rebased) -> None:
-    rows = [
-        (str(number), v.subject, v.content.replace(", ", ",\n  "), v.behaviour)
-        for number, v in enumerate(found.verdicts, start=1)
-    ]
-    console.table(("#", "Patch", "By content", "By behaviour"), rows)
-    if all(verdict.behaviour == "not checked" for verdict in found.verdicts):
-        option = hints.option("behaviour", True)
-        console.out(f"\nBehaviour was not checked. {option} runs each patch's live cases too.")
+def rebased(found: Rebased, *, as_json: bool = False) -> None:
+    from vllm_series.commands.rebase.survey import Outcome
+
+    numbered = list(enumerate(found.verdicts, start=1))
+    if as_json:
+        patches = [
+            {"number": n, "subject": v.subject, "verdict": v.outcome, "files": v.files}
+            | {"needs": v.needs, "status": v.status}
+            for n, v in numbered
+        ]
+        console.json_object({"format": 1, "to": found.version, "patches": patches})
+    else:
+        _verdicts(found)
     if found.stopped:
         raise found.stopped
-    name = found.folder.name
-    console.out(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
-    console.out(
-        f"Next, run {hints.command('lock', pin=name)}, then {hints.command('check', pin=name)}."
-    )
+    if found.folder:
+        tell = console.say if as_json else console.out
+        tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
+        tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
+    elif bad := [str(n) for n, v in numbered if v.outcome in (Outcome.CONFLICT, Outcome.BLOCKED)]:
+        raise SeriesError(f"patch {console.some(bad, 20)} will not carry over to {found.version}")
+
+
+def _verdicts(found: Rebased) -> None:
+    header = ["#", "Patch", f"On {found.version}", "Upstream status", "By behaviour"]
+    rows = [
+        (str(n), v.subject, v.content.replace(", ", ",\n  "), v.status, v.behaviour)
+        for n, v in enumerate(found.verdicts, start=1)
+    ]
+    checked = any(verdict.behaviour != "not checked" for verdict in found.verdicts)
+    width = len(header) - (not checked)
+    console.table(header[:width], [row[:width] for row in rows])
+    if found.folder and not checked:
+        option = hints.option("behaviour", True)
+        console.out(f"\nBehaviour was not checked. {option} runs each patch's live cases too.")
+
+
+def new_pin(folder: Path) -> None:
+    from vllm_series.pins.pin import Pin
+    from vllm_series.runtime import backends
+
+    console.out(f"Made {folder}. Next, run {hints.of_new_pin('apply', folder)}.")
+    with hints.about_new_pin(folder):
+        try:
+            backends.default_backend(Pin.load(folder))
+        except UsageError as error:
+            console.out(f"Note: {error}. {error.hint}")
 
 
 def given_up(backup: Path) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import apply
+from vllm_series.commands.rebase.progress import Rebase, under_way
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.project import Project
 
@@ -23,6 +24,8 @@ class Overview:
     # How the checkout differs from the patch files.
     differences: list[str]
     stashes: int
+    # A sentence for each rebase of this pin that is under way.
+    rebases: list[str]
 
 
 def read(project: Project) -> Overview:
@@ -38,4 +41,14 @@ def read(project: Project) -> Overview:
         ],
         differences=checkout.differences(),
         stashes=len(checkout.git("stash", "list").splitlines()),
+        rebases=[_describe(rebase) for rebase in under_way(project)],
+    )
+
+
+def _describe(rebase: Rebase) -> str:
+    progress = rebase.load()
+    where = f"stopped at patch {progress.done + 1}" if progress.stopped else "was cut short"
+    return (
+        f"A rebase to {rebase.folder.name} {where} in {rebase.repo.path}; "
+        f"{rebase.how_to_go_on(progress)}."
     )

@@ -22,6 +22,7 @@ class NewPin(Strict, frozen=True):
     test_packages: list[str]
     eval_packages: list[str]
     test_serve_args: list[str] = []
+    live_cases: list[str] = []
 
 
 class Bench(Strict, frozen=True):

@@ -1,4 +1,4 @@
-"""What `TO=` names: a version on the package index, an sdist, or a clone's HEAD."""
+"""What `TO=` names: `latest`, a version on the package index, an sdist, or a clone's HEAD."""
 
 import re
 from dataclasses import dataclass
@@ -8,10 +8,12 @@ from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import InvalidVersion, Version
 
 from vllm_series.pins import download
-from vllm_series.pins.pin import Download, Repository
+from vllm_series.pins.pin import FORMAT, Config, Download, Pin, Repository
 from vllm_series.system import files
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
+
+LATEST = "latest"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,24 @@ class Target:
     wheel: Download | None = None
     # The day of the release, where it is known.
     day: str | None = None
+
+    @classmethod
+    def of(cls, pin: Pin, day: str | None) -> "Target":
+        source = pin.config.sdist or pin.config.git
+        assert source
+        return cls(pin.config.version, source, pin.config.wheel, day)
+
+    def as_pin(self, folder: Path) -> Pin:
+        """Return a pin that has this source and nothing else."""
+        if isinstance(self.source, Download):
+            return Pin(folder, Config(FORMAT, self.version, sdist=self.source))
+        return Pin(folder, Config(FORMAT, self.version, git=self.source))
+
+
+def spelling(to: str) -> str:
+    """Return `to` in a form that means the same from any folder."""
+    path = Path(to).expanduser()
+    return str(path.resolve()) if to != LATEST and ("/" in to or path.exists()) else to
 
 
 def release(version: str) -> Target:
@@ -34,6 +54,8 @@ def release(version: str) -> Target:
 
 
 def find(to: str, fallback_version: str) -> Target:
+    if to == LATEST:
+        return release(download.latest_version())
     path = Path(to).expanduser().resolve()
     if path.is_file():
         try:

@@ -1,8 +1,9 @@
 """What the user sees. Progress goes to stderr and results to stdout."""
 
+import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from vllm_series.system import redact
@@ -14,6 +15,10 @@ def say(message: str) -> None:
 
 def out(message: str) -> None:
     print(redact.for_terminal(message), flush=True)
+
+
+def json_object(value: Mapping[str, object]) -> None:
+    print(json.dumps(value), flush=True)
 
 
 def warn(message: str) -> None:

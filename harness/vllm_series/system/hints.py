@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -61,6 +61,17 @@ def using(invocation: Invocation | None = None, **given: Value) -> Iterator[None
         yield
     finally:
         _current = outer
+
+
+def about_new_pin(folder: Path) -> AbstractContextManager[None]:
+    """Within the block, hints are for the pin that has just been made in `folder`."""
+    patches = folder.parent if _current.given.get("patches") else None
+    return using(None, pin=folder.name, patches=patches, root=_current.given.get("root"))
+
+
+def of_new_pin(name: str, folder: Path) -> str:
+    with about_new_pin(folder):
+        return command(name)
 
 
 def _words(name: str, value: Value) -> list[str]:

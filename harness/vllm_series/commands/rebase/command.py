@@ -1,168 +1,241 @@
 """The steps of `rebase`. The old pin and its checkout are only read."""
 
 import shutil
-from collections.abc import Callable
+import tempfile
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Final, Literal
 
-import msgspec
-
-from vllm_series.checkout import apply, backup, base, export
-from vllm_series.checkout.pick import pick, undo
-from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
+from vllm_series.checkout import apply, backup, base, export, moving
+from vllm_series.checkout.state import (
+    BRANCH,
+    Checkout,
+    hidden_work_in,
+    operation_in,
+    uncommitted_in,
+)
 from vllm_series.commands import new_pin
-from vllm_series.commands.rebase import survey
+from vllm_series.commands.rebase import conflict, survey
+from vllm_series.commands.rebase.progress import FORMAT, Progress, Rebase, under_way
 from vllm_series.commands.rebase.survey import Verdict
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files, formats, hints
+from vllm_series.pins.target import Target
+from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError, UsageError
-from vllm_series.system.git import Git
+from vllm_series.system.git import Commit, Git
 
-FORMAT: Final = 1
-
-
-class Progress(msgspec.Struct):
-    format: Literal[1]
-    verdicts: list[Verdict]
-    head: str
-    done: int = 0
-    # Whether the tree was handed to the user, at a conflict in the next patch.
-    stopped: bool = False
-
-
-@dataclass(frozen=True)
-class Rebase:
-    """One rebase under way: the new pin's settings in pin/, and a git repository in vllm/."""
-
-    folder: Path
-
-    @property
-    def repo(self) -> Git:
-        return Git(self.folder / "vllm")
-
-    def load(self) -> Progress:
-        return formats.load(self.folder / "progress.json", Progress, newest=FORMAT)
-
-    def save(self, progress: Progress) -> None:
-        formats.save(self.folder / "progress.json", progress)
+_OLD_SERIES = "refs/old-series"
 
 
 @dataclass(frozen=True)
 class Rebased:
     verdicts: list[Verdict]
-    # The new pin's folder, and how many patches it has.
-    folder: Path
+    # The new pin's folder, and how many patches it has. A dry run has no folder.
+    folder: Path | None
     patches: int = 0
     # The conflict at which the rebase stopped, if it did.
     stopped: SeriesError | None = None
+    version: str = ""
 
 
-def _locate(project: Project, wanted: target.Target, name: str | None) -> tuple[Rebase, Path]:
+def preview(project: Project, to: str) -> Rebased:
+    """Give every patch its verdict in a temporary repository. Only the cache keeps anything."""
+    wanted, checkout = target.find(to, project.pin.config.version), Checkout(project)
+    source = base.repository(wanted.as_pin(project.pin.folder))
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+        repo = source.clone(Path(folder), "--shared")
+        repo("checkout", "-q", "-B", BRANCH, base.TAG)
+        if checkout.exists and not checkout.synced.switching and not checkout.series_changed():
+            commits = _old_series(checkout, repo)
+        else:
+            repo.take_objects(base.repository(project.pin))
+            applied = apply.applied(repo, project)
+            commits = repo.commits(f"{applied.base}..{applied.tip}")
+        return Rebased(survey.by_content(repo, commits), None, version=wanted.version)
+
+
+def _find(project: Project, to: str, name: str | None) -> Rebase | None:
+    """Return the rebase under way that these options name, without looking the target up."""
     if name and Path(name).name != name:
         raise UsageError(f"{hints.option('name', name)} is a path, not a name")
-    result = project.folder_for(name or wanted.version)
-    return Rebase(project.work / "rebase" / result.name), result
+    found = under_way(project)
+    named = [rebase for rebase in found if rebase.folder.name == (name or to)]
+    same = [] if name or named else [r for r in found if r.load().to == target.spelling(to)]
+    return next(iter(named + same), None)
 
 
 def carry(
     project: Project, to: str, name: str | None, *, behaviour: bool, backend: str | None
 ) -> Rebased:
     """Begin a rebase, or continue the one that stopped at a conflict."""
-    wanted = target.find(to, project.pin.config.version)
-    rebase, result = _locate(project, wanted, name)
     with project.locked():
-        new_pin.require_free(result)
-        if not rebase.folder.exists():
-            _begin(project, wanted, rebase, backend, behaviour=behaviour)
-        elif behaviour:
-            option = hints.option("behaviour", True)
-            console.warn(f"{option} counts only when a rebase begins; this one is being continued")
-        progress = rebase.load()
-        try:
-            _advance(rebase, progress, partial(hints.command, "rebase", to=to, name=name))
-        except SeriesError as error:
-            return Rebased(progress.verdicts, result, stopped=error)
-        return Rebased(progress.verdicts, result, _finish(rebase, result))
+        wanted = None
+        if not (rebase := _find(project, to, name)):
+            wanted = target.find(to, project.pin.config.version)
+            rebase = Rebase(project.work / "rebase" / (name or wanted.version))
+        result = project.folder_for(rebase.folder.name)
+        if rebase.folder.exists():
+            if behaviour:
+                option = hints.option("behaviour", True)
+                console.warn(f"{option} counts only when a rebase begins; this one is continued")
+            progress, commits = _resume(project, rebase, to)
+        else:
+            assert wanted
+            new_pin.require_free(result)
+            progress, commits = _begin(project, rebase, to, wanted, backend, behaviour=behaviour)
+        version = rebase.pin.config.version
+        if stopped := _advance(rebase, progress, commits):
+            return Rebased(progress.verdicts, result, stopped=stopped, version=version)
+        return Rebased(progress.verdicts, result, _finish(project, rebase, result), version=version)
 
 
-def _begin(
-    project: Project, to: target.Target, rebase: Rebase, backend: str | None, *, behaviour: bool
-) -> None:
-    checkout = apply.current(project)
+def _old_series(checkout: Checkout, repo: Git) -> list[Commit]:
+    """Return the checkout's commits, which `repo` then has too."""
     export.require_settled(checkout)
     if differences := checkout.differences():
         console.warn(
             f"the checkout's commits are carried as they stand:{console.bullets(differences)}"
         )
-    commits = checkout.commits()
+    commits = export.tidied(checkout.git, checkout.commits())
     export.require_plain(checkout.git, commits)
+    repo.take_objects(checkout.git)
+    repo("update-ref", _OLD_SERIES, commits[-1].id if commits else checkout.synced.base)
+    return commits
+
+
+def _begin(
+    project: Project,
+    rebase: Rebase,
+    to: str,
+    wanted: Target,
+    backend: str | None,
+    *,
+    behaviour: bool,
+) -> tuple[Progress, list[Commit]]:
+    checkout = apply.current(project)
     with files.staged(rebase.folder) as stage:
-        pin = new_pin.derive(project.pin, to, stage / "pin")
+        settings = new_pin.settings_key(project.pin)
+        pin = new_pin.derive(project.pin, wanted, stage / "pin")
         repo = base.repository(pin).clone(stage / "vllm")
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
-        repo("fetch", "-q", "--no-tags", checkout.path, "HEAD:refs/old-series")
-        verdicts = survey.by_content(repo, commits)
+        commits = _old_series(checkout, repo)
         if behaviour:
-            logs = project.work / "report" / "logs" / "rebase"
+            verdicts, logs = survey.by_content(repo, commits), project.report / "logs" / "rebase"
             survey.by_behaviour(Project(project.root, pin), repo, verdicts, backend, logs)
-        Rebase(stage).save(Progress(FORMAT, verdicts, repo("rev-parse", "HEAD")))
+        else:
+            verdicts = [Verdict.of(commit) for commit in commits]
+        progress = Progress(FORMAT, verdicts, repo("rev-parse", "HEAD"), settings=settings)
+        progress.to, progress.day = target.spelling(to), wanted.day
+        Rebase(stage).save(progress)
+    return progress, commits
 
 
-def _advance(rebase: Rebase, progress: Progress, again: Callable[..., str]) -> None:
-    repo = rebase.repo
-    how = (
-        f"In {repo.path}, resolve it, `git add` the files and run `git cherry-pick --continue` "
-        f"(`--skip` drops the patch). Then continue with {again()}, "
-        f"or give up with {again(abort=True)}."
-    )
-    edits = uncommitted_in(repo)
-    if progress.stopped:
+def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[Commit]]:
+    """Check the target, the user's resolution, the old series and its settings, all again."""
+    repo, progress = rebase.repo, rebase.load()
+    _require_same_target(project, rebase, progress, to)
+    known = progress.verdicts
+    old = repo.commits(f"--max-count={len(known)}", known[-1].commit) if known else []
+    if not progress.stopped:  # The last run was cut short.
+        for stale in (repo.path / ".git").rglob("*.lock"):
+            stale.unlink()
+    elif did := conflict.take_back(repo, old[progress.done], progress.head, _how(rebase, progress)):
         verdict = progress.verdicts[progress.done]
-        if operation_in(repo) or edits:
-            raise SeriesError(
-                f'the conflict in "{verdict.subject}" is not resolved and committed', how
-            )
-        head = repo("rev-parse", "HEAD")
-        verdict.content += "; dropped by you" if head == progress.head else "; resolved by you"
-        progress.head, progress.done, progress.stopped = head, progress.done + 1, False
-        rebase.save(progress)
-    elif progress.done < len(progress.verdicts):  # A run was cut short in the loop below.
-        (repo.path / ".git" / "index.lock").unlink(missing_ok=True)
-        undo(repo, progress.head)
-        repo("clean", "-q", "-d", "--force")
+        verdict.content += f"; {did}"
+        verdict.head = progress.head = repo("rev-parse", "HEAD")
+        progress.done += 1
+    progress.stopped = False
+    rebase.save(progress)
 
-    for verdict in progress.verdicts[progress.done :]:
-        if not verdict.upstream:
-            picked = pick(repo, verdict.commit)
-            verdict.content = "already upstream" if picked.empty else "clean"
-            if picked.conflicts:
-                verdict.content, progress.stopped = f"conflict: {', '.join(picked.conflicts)}", True
-                rebase.save(progress)
-                where = console.some(picked.conflicts)
-                raise SeriesError(
-                    f'patch {progress.done + 1}, "{verdict.subject}", conflicts in {where}', how
-                )
-        progress.head, progress.done = repo("rev-parse", "HEAD"), progress.done + 1
-        rebase.save(progress)
+    commits = _old_series(apply.current(project), repo)
+    pairs = enumerate(zip(old, commits, strict=False))
+    same = next((n for n, (a, b) in pairs if a.content != b.content), min(len(old), len(commits)))
+    if same < max(len(old), len(commits)):
+        console.say(f"The series has changed since the rebase began, from patch {same + 1} on")
+    if same < progress.done:
+        same = same if same and progress.verdicts[same - 1].head else 0
+        progress.head = progress.verdicts[same - 1].head if same else repo("rev-parse", base.TAG)
+        progress.done = same
+    progress.verdicts[same:] = map(Verdict.of, commits[same:])
+    rebase.save(progress)
+    mended = progress.done == len(commits) == len(old) == same  # After a refusal in `_finish`.
+    moved = repo.resolve("HEAD") != progress.head and not mended
+    if moved or (not mended and (uncommitted_in(repo) or operation_in(repo))):
+        moving.with_backup(repo, progress.head)
+    _follow_settings(project, rebase, progress)
+    return progress, commits
 
 
-def _finish(rebase: Rebase, result: Path) -> int:
+def _follow_settings(project: Project, rebase: Rebase, progress: Progress) -> None:
+    settings = new_pin.settings_key(project.pin)
+    if progress.settings not in ("", settings):
+        saved = backup.new_folder(project, "pin")
+        shutil.copytree(rebase.folder / "pin", saved, dirs_exist_ok=True)
+        with files.staged(rebase.folder / "pin") as stage:
+            new_pin.derive(project.pin, Target.of(rebase.pin, progress.day), stage)
+        console.say(f"The pin's settings have changed; those carried before are in {saved}")
+        progress.settings = settings
+
+
+def _require_same_target(project: Project, rebase: Rebase, progress: Progress, to: str) -> None:
+    pin, same_words = rebase.pin, target.spelling(to) == progress.to
+    if same_words and not Path(progress.to).is_absolute():
+        return  # A release does not change, and `latest` means the one that was begun.
+    now = target.find(to, project.pin.config.version).as_pin(pin.folder)
+    if same_words and pin.config.git and now.config.git != pin.config.git:
+        console.warn(f"{to} has moved on; the rebase stays on {pin.config.git.commit[:12]}")
+    elif now.base_key != pin.base_key:
+        raise SeriesError(
+            f"the rebase in {rebase.folder} is to {progress.to}"
+            + (", which has changed since" if same_words else f", and {to} is another source"),
+            f"Either {rebase.how_to_go_on(progress)}.",
+        )
+
+
+def _how(rebase: Rebase, progress: Progress) -> str:
+    return (
+        f"In {rebase.repo.path}, resolve it, `git add` the files and run "
+        "`git cherry-pick --continue` (`--skip` drops the patch). "
+        f"Then {rebase.how_to_go_on(progress)}."
+    )
+
+
+def _advance(rebase: Rebase, progress: Progress, commits: list[Commit]) -> SeriesError | None:
+    """Carry patches up to the next conflict, and return the error that describes it."""
+    repo, verdicts = rebase.repo, progress.verdicts
+    at = progress.done = survey.carry(repo, commits, verdicts, progress.done)
+    progress.head = repo("rev-parse", "HEAD")
+    if at < len(commits):
+        survey.look_ahead(repo, commits, verdicts, at)
+        conflict.hand_over(repo, commits[at])
+        progress.stopped = True
+    rebase.save(progress)
+    if not progress.stopped:
+        return None
+    where = console.some(verdicts[at].files)
+    message = f'patch {at + 1}, "{commits[at].subject}", conflicts in {where}'
+    return SeriesError(message, _how(rebase, progress))
+
+
+def _finish(project: Project, rebase: Rebase, result: Path) -> int:
     repo = rebase.repo
     start = repo("rev-parse", base.TAG)
+    conflict.require_on_branch(repo, start)
     commits = repo.commits(f"{start}..HEAD")
     patches = mailbox.write(repo, commits)
     export.verify(repo, start, commits, patches)
-    with files.staged(result) as stage:
-        shutil.copytree(rebase.folder / "pin", stage, dirs_exist_ok=True)
-        series.store(stage, patches)
-        Pin.load(stage)
-    if uncommitted_in(repo) or repo("stash", "list"):
-        console.warn(f"{repo.path} holds uncommitted work, so it was kept")
+    made = result.is_dir() and series.load(result) == patches  # By a run that was then cut short.
+    if not (made and Pin.load(result).config == rebase.pin.config):
+        new_pin.require_free(result)
+        with files.staged(result) as stage:
+            shutil.copytree(rebase.folder / "pin", stage, dirs_exist_ok=True)
+            series.store(stage, patches)
+    ours = repo("for-each-ref", "--format=%(refname)", _OLD_SERIES, conflict.RESOLVED).split()
+    if work := uncommitted_in(repo) + hidden_work_in(repo, *ours):
+        saved = backup.move_aside(project, rebase.folder)
+        console.warn(f"the rebase's repository is kept in {saved}, for:{console.bullets(work)}")
     else:
         files.remove(rebase.folder)
     return len(patches)
@@ -170,8 +243,9 @@ def _finish(rebase: Rebase, result: Path) -> int:
 
 def give_up(project: Project, to: str, name: str | None) -> Path:
     """Move a stopped rebase among the backups, and return its new folder."""
-    rebase, _ = _locate(project, target.find(to, project.pin.config.version), name)
     with project.locked():
-        if not rebase.folder.exists():
-            raise UsageError(f"no rebase to {rebase.folder.name} is under way")
+        if not (rebase := _find(project, to, name)):
+            name = name or target.find(to, project.pin.config.version).version
+            if not (rebase := _find(project, to, name)):
+                raise UsageError(f"no rebase to {name} is under way")
         return backup.move_aside(project, rebase.folder)

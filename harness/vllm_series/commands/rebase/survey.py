@@ -1,54 +1,136 @@
-"""A verdict for each patch against a new base, before anything is kept."""
+"""A verdict for each patch against a new base."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
 
 from vllm_series.checkout.pick import pick, undo
-from vllm_series.checks import live, pytest_run
+from vllm_series.commands.rebase.needs import LeftOut
 from vllm_series.patchfiles import trailers
-from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.report import results
-from vllm_series.report.results import Status
-from vllm_series.runtime import backends, locks
-from vllm_series.system import console, files
+from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
+
+# How many later patches are tried together with one that conflicts, in case upstream has them all.
+_MOST_FOLLOW_UPS = 20
+
+
+class Outcome(StrEnum):
+    CLEAN = "clean"
+    UPSTREAM = "already upstream"
+    CONFLICT = "conflict"
+    BLOCKED = "blocked"
 
 
 class Verdict(msgspec.Struct):
     commit: str
     subject: str
+    # The outcome in words, with its files or the patches that it needs.
     content: str = "clean"
     behaviour: str = "not checked"
+    # Whether the patch is left out, because of its content or its behaviour.
     upstream: bool = False
+    outcome: Outcome = Outcome.CLEAN
+    files: list[str] = []
+    needs: list[int] = []
+    # Its Upstream-Status trailer.
+    status: str = ""
+    # The new series' last commit once this patch has been dealt with.
+    head: str = ""
+
+    @classmethod
+    def of(cls, commit: Commit) -> "Verdict":
+        return cls(commit.id, commit.subject, status=trailers.describe_status(commit.message))
+
+    @property
+    def upstream_by_behaviour(self) -> bool:
+        return self.behaviour.endswith(Outcome.UPSTREAM)
+
+    def set(self, outcome: Outcome, files: Sequence[str] = (), needs: Sequence[int] = ()) -> None:
+        self.outcome, self.files, self.needs = outcome, list(files), list(needs)
+        self.upstream = outcome == Outcome.UPSTREAM or self.upstream_by_behaviour
+        why = f"needs patch {console.some([str(n) for n in needs])}" if needs else ", ".join(files)
+        self.content = f"{outcome}: {why}" if why else str(outcome)
 
 
 def by_content(repo: Git, commits: Sequence[Commit]) -> list[Verdict]:
     """Try each patch in turn on HEAD, leaving out those that conflict. HEAD is put back."""
-    start = repo("rev-parse", "HEAD")
-    merged = _merged_prefix(repo, commits, start)
-    verdicts = [Verdict(commit.id, commit.subject) for commit in commits]
-    for index, verdict in enumerate(verdicts):
-        picked = None if index < merged else pick(repo, verdict.commit)
-        if picked is None or picked.empty:
-            verdict.content, verdict.upstream = "already upstream", True
-        elif picked.conflicts:
-            verdict.content = f"conflict: {', '.join(picked.conflicts)}"
-            undo(repo)
-    undo(repo, start)
+    verdicts = [Verdict.of(commit) for commit in commits]
+    look_ahead(repo, commits, verdicts, 0)
     return verdicts
 
 
-def _merged_prefix(repo: Git, commits: Sequence[Commit], start: str) -> int:
-    """How many leading patches HEAD has. Alone, one that a later one edits would conflict."""
-    for count in range(len(commits), 1, -1):
-        old_base, tree = commits[0].parents[0], commits[count - 1].tree
-        if repo.changed(old_base, tree):
-            picked = pick(repo, repo("commit-tree", tree, "-p", old_base, "-m", "Squashed"))
-            undo(repo, start)
+def carry(repo: Git, commits: Sequence[Commit], verdicts: Sequence[Verdict], first: int) -> int:
+    """Put patches on HEAD from index `first` up to a conflict, and return where that stopped."""
+    at = first
+    while at < len(commits):
+        if verdicts[at].upstream_by_behaviour:
+            count = 1
+        elif not (count := _try(repo, commits, verdicts, at)):
+            break
+        head = repo("rev-parse", "HEAD")
+        for verdict in verdicts[at : at + count]:
+            verdict.head = head
+        at += count
+    return at
+
+
+def look_ahead(
+    repo: Git, commits: Sequence[Commit], verdicts: Sequence[Verdict], first: int
+) -> None:
+    """Give the patches from index `first` their verdicts, and put HEAD back."""
+    start, left_out, at = repo("rev-parse", "HEAD"), LeftOut(repo), first
+    while at < len(commits):
+        verdict, needs = verdicts[at], left_out.needed_by(commits[at])
+        count = _try(repo, commits, verdicts, at, with_follow_ups=not needs)
+        own = [name for name in verdict.files if name not in needs]
+        if own:
+            verdict.set(Outcome.CONFLICT, own)
+        elif needs and verdict.outcome != Outcome.CLEAN:
+            verdict.set(Outcome.BLOCKED, sorted(needs), sorted(set(needs.values())))
+        if verdict.outcome in (Outcome.CONFLICT, Outcome.BLOCKED):
+            left_out.add(at + 1, commits[at])
+        else:
+            left_out.keep(commits[at : at + count])
+        at += max(count, 1)
+    undo(repo, start)
+
+
+def _try(
+    repo: Git,
+    commits: Sequence[Commit],
+    verdicts: Sequence[Verdict],
+    at: int,
+    *,
+    with_follow_ups: bool = True,
+) -> int:
+    """Pick one patch. Return how many patches that settles, which is none for a conflict."""
+    picked = pick(repo, commits[at].id)
+    if not picked.conflicts:
+        verdicts[at].set(Outcome.UPSTREAM if picked.empty else Outcome.CLEAN)
+        return 1
+    undo(repo)
+    verdicts[at].set(Outcome.CONFLICT, picked.conflicts)
+    count = _merged_together(repo, commits, at, picked.conflicts) if with_follow_ups else 0
+    for verdict in verdicts[at : at + count]:
+        verdict.set(Outcome.UPSTREAM)
+    return count
+
+
+def _merged_together(repo: Git, commits: Sequence[Commit], at: int, files: list[str]) -> int:
+    """Count the patches from `at` that HEAD has as a group. Alone, one that a later one edits
+    would conflict."""
+    head, parent = repo("rev-parse", "HEAD"), commits[at].parents[0]
+    span = f"{commits[at].id}..{commits[-1].id}"
+    touching = repo.with_env(GIT_LITERAL_PATHSPECS="1")("rev-list", "--reverse", span, "--", *files)
+    follow_ups = set(touching.split()[:_MOST_FOLLOW_UPS])
+    for count, commit in enumerate(commits[at:] if follow_ups else (), start=1):
+        if commit.id in follow_ups and repo.changed(parent, commit.tree):
+            picked = pick(repo, repo("commit-tree", commit.tree, "-p", parent, "-m", "Squashed"))
+            undo(repo, head)
             if picked.empty:
                 return count
     return 0
@@ -58,10 +140,16 @@ def by_behaviour(
     project: Project, repo: Git, verdicts: Sequence[Verdict], backend: str | None, logs: Path
 ) -> None:
     """Run each patch's live cases on `repo`, the unpatched new base of `project`'s pin."""
+    # Slow to import, and `status` reads this module's verdicts.
+    from vllm_series.checks import live, pytest_run
+    from vllm_series.report import results
+    from vllm_series.report.results import Status
+    from vllm_series.runtime import backends
+
     named = {
         v.commit: trailers.live_cases(repo.commits("-1", v.commit)[0].message) for v in verdicts
     }
-    built = backends.build(_with_lock(project.pin, repo, backend), repo, backend)
+    built = backends.build(project.pin, repo, backend)
     # The smoke cases tell a release that lacks a feature from one that does not run at all.
     selectors = list(dict.fromkeys([live.SMOKE, *(case for c in named.values() for case in c)]))
     with console.progress(f"Live tests on unpatched {project.pin.config.version}"):
@@ -76,12 +164,5 @@ def by_behaviour(
         passed = sum(case.outcome == Status.PASSED for case in own)
         verdict.behaviour = f"{passed} of {len(own)} cases pass" if own else "names no live cases"
         if own and passed == len(own):
-            verdict.behaviour += ": already upstream"
+            verdict.behaviour += f": {Outcome.UPSTREAM}"
             verdict.upstream = True
-
-
-def _with_lock(pin: Pin, repo: Git, backend: str | None) -> Pin:
-    name = pin.backend(backend or backends.default_backend(pin)).environment
-    if not pin.lock_file(name).exists():
-        files.write(pin.lock_file(name), locks.resolve(pin, name, repo.path))
-    return pin

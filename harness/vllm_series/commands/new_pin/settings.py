@@ -1,0 +1,137 @@
+"""The text of a new pin's upstream.toml. A document here is tomlkit's, which keeps comments."""
+
+from datetime import date, timedelta
+from typing import Any
+
+import msgspec
+import tomlkit
+from packaging.requirements import InvalidRequirement, Requirement
+
+from vllm_series.commands.new_pin.release import Release, name_of
+from vllm_series.pins.defaults import NewPin
+from vllm_series.pins.pin import FORMAT, Download, Pin
+from vllm_series.pins.project import shipped_pin
+from vllm_series.pins.target import Target
+from vllm_series.system import console, files
+
+# Dependencies are resolved as they stood this long after a release.
+_SETTLING = timedelta(days=21)
+_CUDA_GIB = 12
+
+
+def retarget(document: Any, to: Target) -> str:
+    """Point the document at another source, and return its text."""
+    document["version"] = to.version
+    tables = {"sdist" if isinstance(to.source, Download) else "git": to.source, "wheel": to.wheel}
+    for name in ("sdist", "git", "wheel"):
+        if source := tables.get(name):
+            document[name] = {k: v for k, v in msgspec.structs.asdict(source).items() if v}
+        else:
+            document.pop(name, None)
+    for spec in document.get("environments", {}).values():
+        if "exclude_newer" in spec and to.day:
+            settled = min(date.fromisoformat(to.day) + _SETTLING, date.today())
+            spec["exclude_newer"] = settled.isoformat()
+    return tomlkit.dumps(document)
+
+
+def new(defaults: NewPin, release: Release, to: Target) -> dict[str, Any]:
+    """Return the settings for a release that has no pin of ours. It gets no CPU backend."""
+    needs = [name for name in defaults.requirements if name in release.paths][:1]
+    cuda = {"files": needs, "packages": defaults.test_packages, "disk_gib": _CUDA_GIB}
+    cuda |= {"exclude_newer": to.day} if to.day else {}
+    cuda |= {"exclude": names} if (names := release.left_out_of_wheel(needs)) else {}
+    backend = {"environment": "cuda", "test_serve_args": defaults.test_serve_args}
+    return {
+        "format": FORMAT,
+        "version": to.version,
+        "environments": {"cuda": cuda, "eval": {"packages": defaults.eval_packages}},
+        "backends": {"cuda": {"recipe": "cuda-wheel", **backend}},
+        "unit": {"upstream": [name for name in defaults.upstream_tests if name in release.paths]},
+        "live": {"cases": defaults.live_cases},
+    }
+
+
+def follow(document: Any, old: Release, release: Release) -> None:
+    """Bring the files, the tests and the package versions up to date with another release."""
+    for spec in document.get("environments", {}).values():
+        if spec.get("files"):
+            gone = [name for name in spec["files"] if not release.locate(name)]
+            _mention("requirement files", gone)
+            spec["files"] = list(filter(None, map(release.locate, spec["files"])))
+            names = sorted({*spec.get("exclude", []), *release.left_out_of_wheel(spec["files"])})
+            spec.update({"exclude": names} if names else {})
+        for index, package in enumerate(spec.get("packages", [])):
+            if (updated := _updated(str(package), old, release)) != package:
+                console.say(f"{package} is now {updated}")
+                spec["packages"][index] = updated
+    unit = document.get("unit", {})
+    for kind in ("upstream", "gpu"):
+        paths = {test: test.partition("::")[0] for test in unit.get(kind, [])}
+        gone = [t for t, path in paths.items() if path in old.paths and path not in release.paths]
+        _mention("tests", gone)
+        for test in gone:
+            unit[kind].remove(test)
+            unit.get("needs", {}).pop(test, None)
+
+
+def _mention(kind: str, names: list[str]) -> None:
+    if names:
+        console.warn(f"the new release lacks these {kind}, so the pin does: {console.some(names)}")
+
+
+def _updated(package: str, old: Release, release: Release) -> str:
+    """A version that came from the old release follows the new one. The user's own choice stays,
+    unless the new release rules it out."""
+    try:
+        ours = Requirement(package)
+    except InvalidRequirement:
+        return package
+    was, now = (source.versions.get(name_of(package)) for source in (old, release))
+    exact = [part.version for part in ours.specifier if part.operator == "=="]
+    ruled_out = bool(now and exact and not now.specifier.contains(exact[0]))
+    if ours.specifier and (ruled_out or (was and was.specifier == ours.specifier)):
+        ours.specifier = now.specifier if now else type(ours.specifier)()
+        return str(ours)
+    return package
+
+
+def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
+    """Return our settings for the release, less what is about our series, plus `old`'s own."""
+    document: Any = tomlkit.parse(files.read_text(ours.file))
+    own = tomlkit.parse(files.read_text(old.file)).unwrap() if old else {}
+    before = shipped_pin(old.config.version) if old else None
+    inherited = tomlkit.parse(files.read_text(before.file)).unwrap() if before else {}
+
+    def added(*keys: str) -> list[str]:
+        """List the entries under `keys` that neither release's shipped pin has."""
+        mine, *theirs = (_under(table, keys) for table in (own, inherited, document))
+        same = name_of if keys[-1] == "packages" else str
+        return [item for item in mine if same(item) not in {same(x) for t in theirs for x in t}]
+
+    for name in document["environments"]:
+        if more := added("environments", name, "packages"):
+            document["environments"][name].setdefault("packages", []).extend(more)
+    for table in ("environments", "backends", "linters"):
+        document[table].update({name: own[table][name] for name in added(table)})
+    for kind in ("upstream", "gpu"):
+        document["unit"][kind].extend(added("unit", kind))
+    live = document["live"]
+    for kind in ("cases", "thorough"):
+        kept = [case for case in live.pop(kind, []) if case in _under(own, ("live", kind))]
+        live[kind] = [*kept, *added("live", kind), *(cases if kind == "cases" else ())]
+        live[kind] = list(dict.fromkeys(live[kind]))
+    if more := added("live", "traits"):
+        live.setdefault("traits", []).extend(more)
+    document.update({key: own[key] for key in ("local_paths", "model") if key in own})
+    ours_too = bool(old and before and (old.gate == before.gate or "accuracy" in own))
+    for table in () if ours_too else ("gate", "bench"):
+        document.pop(table, None)
+        document.update({table: own[table]} if table in own else {})
+    return document
+
+
+def _under(table: Any, keys: tuple[str, ...]) -> list[str]:
+    for key in keys:
+        table = table.get(key, {})
+    return list(table)

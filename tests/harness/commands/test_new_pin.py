@@ -1,0 +1,75 @@
+import os
+import subprocess
+import tomllib
+
+import pytest
+
+from world import GENERATED, RELEASE, ROOT, World, make_sdist, upstream_clone, write
+
+
+def settings(world, name):
+    return tomllib.loads((world.root / "patches" / name / "upstream.toml").read_text())
+
+
+def test_init_takes_an_sdist_and_leaves_out_what_upstreams_wheel_does(world, tmp_path, cards):
+    cards()
+    files = {"requirements/cuda.txt": "pluggy\nhuge-cubin==1\n", "setup.py": 'skip("huge-cubin")'}
+    sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", RELEASE | GENERATED | files)
+    assert "Without a GPU you can still run" in world.ok("init", "--version", sdist)
+    assert settings(world, "2.0")["environments"]["cuda"]["exclude"] == ["huge-cubin"]
+    assert [path.name for path in world.root.glob("patches/2.0/*")] == ["upstream.toml"]
+    assert "with 0 patches" in world.ok("apply", "--pin", "2.0")
+
+
+def test_init_takes_a_clone(world, tmp_path):
+    world.ok("init", "--version", upstream_clone(tmp_path / "clone"))
+    (made,) = world.root.glob("patches/0.0.0+g*")
+    world.ok("apply", "--pin", made.name)
+
+
+@pytest.mark.parametrize("content", [None, {"README": "another project"}])
+def test_an_init_that_fails_leaves_nothing(world, tmp_path, content):
+    sdist = tmp_path / "vllm-2.0.tar.gz"
+    make_sdist(sdist, content) if content else sdist.write_text("not an archive")
+    world.refused("init", "--version", sdist)
+    assert [path.name for path in world.root.glob("patches/*")] == ["1.0"]
+
+
+@pytest.mark.parametrize("command", [("init", "--version"), ("rebase", "--to")])
+def test_a_shipped_release_brings_its_backends_and_not_its_series(series, tmp_path, command):
+    series.ok(*command, make_sdist(tmp_path / "vllm-0.35.0.tar.gz", RELEASE))
+    made = settings(series, "0.35.0")
+    assert made["backends"]["cpu"]["recipe"] == "cpu-sources" and "gate" not in made
+    assert (series.root / "patches/0.35.0/standalone_cpu.py").exists()
+    assert set(made["live"]["cases"]) <= {"test_smoke.py"}
+    assert made.get("local_paths") == (["fork-only"] if command[0] == "rebase" else None)
+
+
+def test_rebase_takes_the_new_releases_versions_and_keeps_the_users(tmp_path):
+    world = World(tmp_path / "p", RELEASE | {"requirements-cpu.txt": "torch==2.5.1+cpu\nx==1\n"})
+    mine = 'files = ["requirements-cpu.txt"]\npackages = ["torch==2.5.1", "mine==3", "x"]\n'
+    world.replace(world.toml, "[environments.cpu]\n", f"[environments.cpu]\n{mine}")
+    newer = {"requirements/cpu.txt": "torch==2.9.0+cpu\nx==2\n"}
+    world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", RELEASE | newer))
+    assert settings(world, "2.0")["environments"]["cpu"] == {
+        "files": ["requirements/cpu.txt"],
+        "packages": ["torch==2.9.0", "mine==3", "x"],
+    }
+
+
+def test_the_pipeline_reports_once_for_each_release(tmp_path):
+    scripts = {
+        "series": """case "$*" in *--json*) printf '{"to": "%s"}' $RELEASE;; esac; exit 1""",
+        "gh": 'if [ "$2" = list ]; then cat issues; else echo "$4" >>issues; fi',
+    }
+    write(
+        tmp_path, {"issues": "", **{name: f"#!/bin/sh\n{text}\n" for name, text in scripts.items()}}
+    )
+    for name in scripts:
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "VLLM_SERIES": "series", "PIN": "1.0"}
+    for release in ("2.0", "2.0", "2.0.1"):
+        subprocess.run(
+            [ROOT / "ci/report-release"], cwd=tmp_path, env=env | {"RELEASE": release}, check=True
+        )
+    assert (tmp_path / "issues").read_text() == "Series 1.0 on vLLM 2.0\nSeries 1.0 on vLLM 2.0.1\n"
