@@ -23,6 +23,8 @@ class NewPin(Strict, frozen=True):
     eval_packages: list[str]
     test_serve_args: list[str] = []
     live_cases: list[str] = []
+    # For a requirement that the package index can no longer meet, the one to use in its place.
+    withdrawn: dict[str, str] = {}
 
 
 class Bench(Strict, frozen=True):

@@ -55,7 +55,10 @@ def find_release(version: str) -> tuple[Download, Download | None, str | None]:
     sdist = next((p for p in release if p.package_type == "sdist"), None)
     wheel = next((p for p in release if p.filename.endswith("x86_64.whl")), None)
     if sdist is None:
-        raise UsageError(f"the package index has no sdist of vLLM {version} with a sha256")
+        raise UsageError(
+            f"the package index has no sdist of vLLM {version} with a sha256",
+            "Check the version. If it was released as wheels alone, give a clone at its tag.",
+        )
     _warn_if_yanked(sdist)
     return (
         Download(sdist.filename, sdist.digests["sha256"]),

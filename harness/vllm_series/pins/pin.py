@@ -44,6 +44,8 @@ class Environment(Strict, frozen=True):
     exclude_newer: Day | None = None
     disk_gib: float = 1
     exclude: list[str] = []
+    # Requirements that replace whatever else asks for the same package.
+    overrides: list[str] = []
     # Slow modules that are imported once, for all the processes of a run.
     preload: list[str] = []
     # Variables for those processes, in which {env} stands for the environment's folder.

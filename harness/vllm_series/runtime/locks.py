@@ -67,7 +67,10 @@ def requirements(file: str, read_file: Reader) -> Iterator[str]:
 def resolve(pin: Pin, name: str, tree: Path) -> str:
     """Return the text of a lock file: versions and hashes, and no index's address."""
     spec = pin.environment(name)
-    hint = f"Adjust [environments.{name}] in {pin.file}. No lock file was changed."
+    hint = (
+        f"Under [environments.{name}] in {pin.file}, `overrides` can ask for another version of a "
+        "package, and `exclude` can leave one out. No lock file was changed."
+    )
     try:
         wanted = [line for file in spec.files for line in requirements(file, reader(tree))]
     except SeriesError as error:
@@ -78,12 +81,13 @@ def resolve(pin: Pin, name: str, tree: Path) -> str:
     ):
         # A marker that is never true removes a package, whoever asks for it.
         overrides.write("".join(f"{p}; sys_platform == 'never'\n" for p in spec.exclude))
+        overrides.write("".join(f"{requirement}\n" for requirement in spec.overrides))
         overrides.flush()
         command, env = uv(
             *("pip", "compile", "-", "--generate-hashes", "--no-header", "--no-annotate"),
             *("--python", sys.executable, "--python-version", pin.config.python),
             *("--python-platform", _PLATFORM),
-            *(("--overrides", overrides.name) if spec.exclude else ()),
+            *(("--overrides", overrides.name) if spec.exclude or spec.overrides else ()),
             *(("--exclude-newer", spec.exclude_newer) if spec.exclude_newer else ()),
         )
         try:

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from vllm_series.commands.new_pin.release import Release, name_of
 from vllm_series.pins.defaults import NewPin
 from vllm_series.pins.pin import FORMAT, Download, Pin
-from vllm_series.pins.project import shipped_pin
+from vllm_series.pins.project import shipped_defaults, shipped_pin
 from vllm_series.pins.target import Target
 from vllm_series.system import console, files
 
@@ -40,7 +40,7 @@ def new(defaults: NewPin, release: Release, to: Target) -> dict[str, Any]:
     needs = [name for name in defaults.requirements if name in release.paths][:1]
     cuda = {"files": needs, "packages": defaults.test_packages, "disk_gib": _CUDA_GIB}
     cuda |= {"exclude_newer": to.day} if to.day else {}
-    cuda |= {"exclude": names} if (names := release.left_out_of_wheel(needs)) else {}
+    _mend_requirements(cuda, release)
     backend = {"environment": "cuda", "test_serve_args": defaults.test_serve_args}
     return {
         "format": FORMAT,
@@ -59,8 +59,7 @@ def follow(document: Any, old: Release, release: Release) -> None:
             gone = [name for name in spec["files"] if not release.locate(name)]
             _mention("requirement files", gone)
             spec["files"] = list(filter(None, map(release.locate, spec["files"])))
-            names = sorted({*spec.get("exclude", []), *release.left_out_of_wheel(spec["files"])})
-            spec.update({"exclude": names} if names else {})
+            _mend_requirements(spec, release)
         for index, package in enumerate(spec.get("packages", [])):
             if (updated := _updated(str(package), old, release)) != package:
                 console.say(f"{package} is now {updated}")
@@ -73,6 +72,16 @@ def follow(document: Any, old: Release, release: Release) -> None:
         for test in gone:
             unit[kind].remove(test)
             unit.get("needs", {}).pop(test, None)
+
+
+def _mend_requirements(spec: Any, release: Release) -> None:
+    """Leave out, or replace, what the release's requirement files ask for and no index has."""
+    withdrawn = shipped_defaults().new_pin.withdrawn
+    asked = {f"{name}{wanted.specifier}" for name, wanted in release.versions.items()}
+    overrides = [item for item in spec.pop("overrides", []) if item not in withdrawn.values()]
+    overrides += [new for old, new in withdrawn.items() if old in asked]
+    exclude = sorted({*spec.get("exclude", []), *release.left_out_of_wheel(spec["files"])})
+    spec.update({k: v for k, v in (("exclude", exclude), ("overrides", overrides)) if v})
 
 
 def _mention(kind: str, names: list[str]) -> None:
