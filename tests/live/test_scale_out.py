@@ -8,15 +8,21 @@ from mixed_load import LIMITED, replies_cut
 from setups import CAP, POLICY
 
 
-def scaled(name, *args):
-    setup = replace(POLICY, name=name, args=(*POLICY.args, *args))
+def scaled(name, *args, **env):
+    setup = replace(POLICY, name=name, args=(*POLICY.args, *args), env=env)
     return pytest.param(name, id=name, marks=pytest.mark.server(setup))
 
 
 @pytest.fixture(
     params=[
         scaled("two-api-servers", "--api-server-count", "2"),
-        scaled("data-parallel", "--data-parallel-size", "2"),
+        # On a CPU, each engine wants a NUMA node of its own unless it is told to pretend.
+        scaled(
+            "data-parallel",
+            *("--data-parallel-size", "2"),
+            VLLM_CPU_SIM_MULTI_NUMA="1",
+            VLLM_CPU_OMP_THREADS_BIND="auto",
+        ),
     ]
 )
 def several(vllm):
