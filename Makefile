@@ -11,7 +11,7 @@ eval:     ; @$(call run,BACKEND $(ACCURACY))
 status:   ; @$(call run)
 export:   ; @$(call run,FORCE)
 import:   ; @$(call run,FILES FUZZ FROM RANGE DROP)
-prove:    ; @$(call run,PATCH BACKEND FRESH)
+prove:    ; @$(call run,PATCH BACKEND FRESH HUNKS)
 rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND DRY_RUN JSON)
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
 wheel:    ; @$(call run,BACKEND)
@@ -37,7 +37,8 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
-	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON $(ACCURACY)
+	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
+	HUNKS BISECT PYTHON URL CAP $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_series.checks import pytest_run, unit
+from vllm_series.checks import pytest_run, unit, wording
 from vllm_series.checks.own_tests import own_tests
 from vllm_series.pins.pin import Pin
 from vllm_series.report import results
@@ -31,10 +31,12 @@ class Proof:
     linters: list[Case] = field(default_factory=list)
     # If this was saved by an earlier run with the same inputs, when that was.
     reused: str = ""
+    # The source files in which only comments, docstrings or help text change.
+    reworded: list[str] = field(default_factory=list)
 
     @property
     def docs_only(self) -> bool:
-        return all(map(_is_documentation, self.changed))
+        return all(wording.is_documentation(p) or p in self.reworded for p in self.changed)
 
     @property
     def failed_first(self) -> list[Case]:
@@ -43,9 +45,7 @@ class Proof:
         return [
             case
             for case in self.before
-            if case.outcome == Status.FAILED
-            and not _ENVIRONMENT_FAULT.search(case.detail)
-            and any(pytest_run.belongs_to(node, case.id) for node in cured)
+            if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in cured)
         ]
 
     @property
@@ -69,14 +69,21 @@ class Proof:
         return f"rejected by {', '.join(rejecting)}" if rejecting else ""
 
 
-def _is_documentation(path: str) -> bool:
-    prose = path.endswith((".md", ".rst")) and not path.startswith(("vllm/", "tests/"))
-    return prose or (path.startswith("docs/") and not path.endswith(".py"))
+def is_real_failure(case: Case) -> bool:
+    """Whether a test failed, and not for want of a network, memory or a package."""
+    return case.outcome == Status.FAILED and not _ENVIRONMENT_FAULT.search(case.detail)
 
 
 def begin(repo: Git, old: str, new: Commit) -> Proof:
     """Return a proof, with no results yet, of the change from `old` to `new`."""
-    return Proof(old, new, repo.changed(old, new.id))
+    reworded = [
+        path
+        for path in repo.changed(old, new.id, "--diff-filter=M")
+        if not path.startswith("tests/")
+        and (first := repo.read(old, path) or b"") != (second := repo.read(new.id, path) or b"")
+        and wording.same_code(path, first, second)
+    ]
+    return Proof(old, new, repo.changed(old, new.id), reworded=reworded)
 
 
 def run_tests(

@@ -21,7 +21,7 @@ from vllm_series.system import cache, files, process
 
 T = TypeVar("T")
 
-_KEPT_OF_EACH_KIND = 100
+_KEPT_OF_EACH_KIND = 500
 # A larger file is known by its size and times rather than its content, which is slow to hash.
 _LARGE_BYTES = 16 * files.MIB
 

@@ -84,13 +84,17 @@ def test_gpu(
 
 @JOB.command("prove")
 @click.option("--patch", help="A number, or several with commas (default: all).")
+@switch("--hunks", "Also show that each hunk of source is needed by a test.")
 @backend_option
 @fresh_option
-def prove_series(project: Project, patch: str | None, backend: str | None, fresh: bool) -> None:
+def prove_series(
+    project: Project, patch: str | None, backend: str | None, fresh: bool, hunks: bool
+) -> None:
     """Show that each patch's tests fail without it and pass with it."""
     from vllm_series.commands import prove
 
-    show.proofs(project, prove.of_series(project, patch, backend, fresh=fresh))
+    found = prove.run(project, patch, backend, fresh=fresh, each_hunk=hunks)
+    show.proofs(project, found.proofs, found.hunks)
 
 
 @JOB.command("bench")

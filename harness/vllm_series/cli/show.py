@@ -11,6 +11,7 @@ from vllm_series.system import console, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 
 if TYPE_CHECKING:
+    from vllm_series.checks.hunks import Hunk
     from vllm_series.checks.prove import Proof
     from vllm_series.commands.bench.measure import Comparison
     from vllm_series.commands.clean import Cleaned
@@ -91,7 +92,30 @@ def _proof_row(number: int, proof: Proof) -> Sequence[str]:
     )
 
 
-def proofs(project: Project, found: dict[int, Proof]) -> None:
+def _hunks(found: dict[int, list[Hunk]]) -> list[str]:
+    """Print what became of the hunks, and return a line for each that no test needs."""
+    from vllm_series.checks.hunks import Need
+
+    console.out("")
+    header = ("#", "Needed", "Only an import or name error", "Not needed", "Wording or types")
+    counts = [
+        (n, *(sum(h.need == need for h in hunks) for need in Need)) for n, hunks in found.items()
+    ]
+    console.table(header, [list(map(str, row)) for row in counts])
+    for number, hunks in found.items():
+        if places := [str(hunk) for hunk in hunks if hunk.need == Need.BY_NAME]:
+            console.out(f"Patch {number}, {Need.BY_NAME}: {', '.join(places)}")
+    return [
+        f"patch {number}: no test needs the hunk at {hunk}"
+        for number, hunks in found.items()
+        for hunk in hunks
+        if hunk.need == Need.UNNEEDED
+    ]
+
+
+def proofs(
+    project: Project, found: dict[int, Proof], hunks: dict[int, list[Hunk]] | None = None
+) -> None:
     from vllm_series.report.results import failures
 
     header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict", "")
@@ -99,7 +123,9 @@ def proofs(project: Project, found: dict[int, Proof]) -> None:
     for number, proof in found.items():
         for case in failures(proof.linters):
             console.say(f"\npatch {number}, {case.id}:\n{process.tail(case.detail)}")
-    if problems := [f"patch {n}: {proof.problem}" for n, proof in found.items() if proof.problem]:
+    problems = [f"patch {n}: {proof.problem}" for n, proof in found.items() if proof.problem]
+    problems += _hunks(hunks) if hunks else []
+    if problems:
         raise SeriesError(
             f"not proven:{console.bullets(problems)}", f"The logs are in {project.work / 'prove'}"
         )

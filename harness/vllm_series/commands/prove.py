@@ -8,7 +8,8 @@ from queue import SimpleQueue
 
 from vllm_series.checkout import apply
 from vllm_series.checkout.state import Checkout
-from vllm_series.checks import lint, prove, saved
+from vllm_series.checks import hunks, lint, prove, saved
+from vllm_series.checks.hunks import Hunk, Need, Removal
 from vllm_series.checks.prove import Proof
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
@@ -61,11 +62,56 @@ class _Prover:
         console.say(f"  patch {number}: {proof.problem or 'proven'}")
         return proof
 
+    def hunk(self, number: int, proof: Proof, removal: Removal) -> Hunk:
+        if removal.only_wording:
+            return Hunk(removal.path, removal.line, Need.WORDING)
+        name = f"{removal.path.replace('/', '-')}-{removal.line}"
+        pin, log = self.checkout.project.pin, self.logs / f"{number:04d}" / "hunks" / f"{name}.log"
+
+        def run() -> Hunk:
+            with self.tree() as tree:
+                return hunks.judge(removal, proof, pin, self.backend, tree, log, self.pool)
+
+        parent = self.checkout.git("rev-parse", f"{proof.old}^{{tree}}")
+        key = files.digest(self.setting, parent, proof.new.tree, removal.path, str(removal.line))
+        return self.store.get("hunks", key, Hunk, run, worth_keeping=lambda h: bool(h.test))[0]
+
+    def hunks(self, proofs: dict[int, Proof], workers: int) -> dict[int, list[Hunk]]:
+        """Take out each hunk of each proven patch in turn."""
+        found: dict[int, list[Hunk]] = {n: [] for n, proof in proofs.items() if not proof.problem}
+        jobs = [(n, r) for n in found for r in hunks.removals(self.checkout.git, proofs[n])]
+        with console.progress(f"Taking out {console.count(len(jobs), 'hunk')}, one at a time"):
+            judged = process.in_parallel(
+                lambda job: self.hunk(job[0], proofs[job[0]], job[1]), jobs, workers
+            )
+        for (number, _), hunk in zip(jobs, judged, strict=True):
+            found[number].append(hunk)
+        return found
+
+
+@dataclass(frozen=True)
+class Proven:
+    """By patch number, each proof and, if they were asked for, each proven patch's hunks."""
+
+    proofs: dict[int, Proof]
+    hunks: dict[int, list[Hunk]] | None = None
+
 
 def of_series(
     project: Project, choice: str | None, backend: str | None, *, fresh: bool = False
 ) -> dict[int, Proof]:
-    """Prove the chosen patches, or all of them, and return each proof by patch number."""
+    return run(project, choice, backend, fresh=fresh).proofs
+
+
+def run(
+    project: Project,
+    choice: str | None,
+    backend: str | None,
+    *,
+    fresh: bool = False,
+    each_hunk: bool = False,
+) -> Proven:
+    """Prove the chosen patches, or all of them."""
     logs = project.work / "prove"
     with project.locked(), Pool(logs) as pool:
         checkout = apply.current(project)
@@ -84,7 +130,6 @@ def of_series(
         prover = _Prover(checkout, built.backend, saved.Store(fresh), setting, pool, logs)
         prover.add_workers(workers := built.capacity())
         with console.progress(f"Proving {console.count(len(numbers), 'patch')}"):
-            proofs = process.in_parallel(
-                lambda n: prover.patch(n, commits[n - 1]), numbers, workers
-            )
-        return dict(zip(numbers, proofs, strict=True))
+            found = process.in_parallel(lambda n: prover.patch(n, commits[n - 1]), numbers, workers)
+        proofs = dict(zip(numbers, found, strict=True))
+        return Proven(proofs, prover.hunks(proofs, workers) if each_hunk else None)

@@ -82,3 +82,26 @@ def test_a_proof_is_reused_until_the_patch_changes_or_fresh_is_given(series):
     assert "reused" not in series.ok("prove", "--fresh")
     series.commit("[Doc] Describe it", {"docs/guide.md": "Other.\n"}, "--amend")
     assert series.ok("prove").count("reused from 20") == 1
+
+
+def test_a_patch_that_only_rewords_source_needs_no_test(world):
+    world.commit("Explain", {"vllm/limits.py": f'"""The limits."""\n# See below.\n{LIMITS}'})
+    assert "docs only" in world.ok("prove")
+
+
+def test_each_hunk_must_be_needed_by_a_test(world):
+    def parts(*lines):
+        return {"vllm/parts.py": ("\n" + "pass\n" * 8).join(lines) + "\n"}
+
+    test = "from vllm import parts\n\n\ndef test_it():\n    assert parts.A + parts.B == 20\n"
+    world.commit("Start", parts("", "A = 1", "def f(x): pass", "B = 2", "C = 1"))
+    needed = ("TEN = 10", "A = TEN", "def f(x: int): pass  # Typed.", "B = 10")
+    world.commit("Change", parts(*needed, "C = 1") | {"tests/test_parts.py": test})
+    *_, counts, named = world.ok("prove", "--patch", "2", "--hunks").splitlines()
+    assert counts.split() == ["2", "2", "1", "0", "1"]
+    assert named.endswith("import or name error: vllm/parts.py:1")
+
+    world.commit("Change", parts(*needed, "C = 2"), "--amend")
+    world.ok("prove", "--patch", "2")
+    output = world.refused("prove", "--patch", "2", "--hunks")
+    assert "patch 2: no test needs the hunk at vllm/parts.py:34" in output

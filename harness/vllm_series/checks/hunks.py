@@ -1,0 +1,111 @@
+"""Whether each hunk of a patch's source is needed: without it, one of the patch's tests fails."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from vllm_series.checks import pytest_run, unit, wording
+from vllm_series.checks.prove import Proof, is_real_failure
+from vllm_series.patchfiles import placing, unified
+from vllm_series.pins.pin import Pin
+from vllm_series.report.results import Status
+from vllm_series.runtime import backends
+from vllm_series.runtime.warm.start import Pool
+from vllm_series.system import files
+from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.system.git import Git
+
+_NAME_ERROR = re.compile(
+    r"^E +(?:ImportError|ModuleNotFoundError|NameError|UnboundLocalError|SyntaxError"
+    r"|IndentationError)\b|name '\w+' is not defined",
+    re.MULTILINE,
+)
+
+
+class Need(StrEnum):
+    NEEDED = "needed"
+    BY_NAME = "caught only by an import or name error"
+    UNNEEDED = "no test needs it"
+    WORDING = "comments, docstrings, help text or types"
+
+
+@dataclass
+class Hunk:
+    path: str
+    # Where it starts in the patched file.
+    line: int
+    need: Need
+    # The first test that fails without it.
+    test: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Removal:
+    """One hunk, and its file as it is without that hunk. None stands for no file."""
+
+    path: str
+    line: int
+    content: bytes | None
+    only_wording: bool
+
+
+def removals(repo: Git, proof: Proof) -> Iterator[Removal]:
+    """Yield the hunks of the patch file, apart from those of its tests and its documentation."""
+    for path in proof.changed:
+        if path.startswith("tests/") or wording.is_documentation(path):
+            continue
+        old, new = (repo.read(revision, path) for revision in (proof.old, proof.new.id))
+        versions: list[tuple[int, bytes | None]] = [(1, old)] * (old != new)
+        if old and new and old != new and b"\0" not in old + new:
+            blobs = (f"{revision}:{path}" for revision in (proof.old, proof.new.id))
+            (diff,) = unified.parse(repo.run("diff", "--no-ext-diff", "-U3", *blobs).stdout)[1]
+            versions = [
+                (hunk.new_start, placing.apply(new, [hunk.reversed()], fuzz=False)[0])
+                for hunk in diff.hunks
+            ]
+        for line, content in versions:
+            both = content is not None and new is not None
+            same = both and wording.same_code(path, content or b"", new or b"", ignore_types=True)
+            yield Removal(path, line, content, same)
+
+
+def judge(
+    removal: Removal, proof: Proof, pin: Pin, backend: str, tree: Git, log: Path, pool: Pool
+) -> Hunk:
+    """Run the patch's tests in the scratch `tree` without the hunk, until one fails."""
+    hunk = Hunk(removal.path, removal.line, Need.UNNEEDED)
+    tree("checkout", "-q", "--force", "--detach", proof.new.id)
+    path = tree.path / removal.path
+    path.unlink() if removal.content is None else files.write(path, removal.content)
+    for stale in path.parent.glob(f"__pycache__/{path.stem}.*"):
+        stale.unlink()  # Python would trust it, if the size and the second were the same.
+    try:
+        built = pool.runtime(backends.build(pin, tree, backend))
+    except UsageError:
+        raise
+    except SeriesError as error:
+        if " error" not in str(error):
+            raise
+        return Hunk(removal.path, removal.line, Need.BY_NAME, "the build")
+    # The tests that fail without the whole patch are the likeliest to fail without a part of it.
+    passed = [case.id for case in proof.after if case.outcome == Status.PASSED]
+    likely = {case.id.partition("[")[0] for case in proof.failed_first}
+    tests = sorted(
+        dict.fromkeys(n.partition("[")[0] for n in passed), key=lambda n: n not in likely
+    )
+    for case in unit.run(pin, built, tests, log, gpu=built.on_gpu, options=["--exitfirst"]):
+        if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in passed):
+            hunk.need = Need.BY_NAME if _NAME_ERROR.search(case.detail) else Need.NEEDED
+            hunk.test = case.id
+        elif case.id == pytest_run.WHOLE_RUN and _NAME_ERROR.search(
+            case.detail.replace("  E", "E")
+        ):
+            hunk.need, hunk.test = Need.BY_NAME, "the loading of conftest.py"
+        elif case.id == pytest_run.WHOLE_RUN and re.search(r"^ +E +\w*Error", case.detail, re.M):
+            hunk.need, hunk.test = Need.NEEDED, "the loading of conftest.py"
+    return hunk
