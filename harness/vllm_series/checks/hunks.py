@@ -54,10 +54,11 @@ class Removal:
     only_wording: bool
 
 
-def removals(repo: Git, proof: Proof) -> Iterator[Removal]:
-    """Yield the hunks of the patch file, apart from those of its tests and its documentation."""
+def removals(pin: Pin, repo: Git, proof: Proof) -> Iterator[Removal]:
+    """Yield the patch file's hunks in the package and in its kernels."""
+    source = tuple(f"{name.rstrip('/')}/" for name in ("vllm", *pin.config.native_paths))
     for path in proof.changed:
-        if path.startswith("tests/") or wording.is_documentation(path):
+        if not f"{path}/".startswith(source) or wording.is_documentation(path):
             continue
         old, new = (repo.read(revision, path) for revision in (proof.old, proof.new.id))
         versions: list[tuple[int, bytes | None]] = [(1, old)] * (old != new)
@@ -82,8 +83,7 @@ def judge(
     tree("checkout", "-q", "--force", "--detach", proof.new.id)
     path = tree.path / removal.path
     path.unlink() if removal.content is None else files.write(path, removal.content)
-    for stale in path.parent.glob(f"__pycache__/{path.stem}.*"):
-        stale.unlink()  # Python would trust it, if the size and the second were the same.
+
     try:
         built = pool.runtime(backends.build(pin, tree, backend))
     except UsageError:
