@@ -1,5 +1,6 @@
 """A project whose stand-in vLLM really serves and is really scored, so that `check` can pass."""
 
+import base64
 import hashlib
 import json
 import zipfile
@@ -49,6 +50,12 @@ patch = "use-the-models-defaults"
 """
 
 
+def _record_hash(text):
+    return (
+        "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode()[:-1]
+    )
+
+
 def make_wheel(path, files):
     """Write a wheel whose bytes are always the same, and return its sha256."""
     name, version = path.name.split("-")[:2]
@@ -56,9 +63,10 @@ def make_wheel(path, files):
     files = {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/RECORD": "",
         **files,
     }
+    rows = [f"{name},{_record_hash(text)},{len(text.encode())}\n" for name, text in files.items()]
+    files[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"])
     with zipfile.ZipFile(path, "w") as archive:
         for member, text in files.items():
             archive.writestr(zipfile.ZipInfo(member), text)

@@ -23,6 +23,8 @@ class NewPin(Strict, frozen=True):
     eval_packages: list[str]
     test_serve_args: list[str] = []
     live_cases: list[str] = []
+    build_requirements: list[str] = []
+    toolkit: list[str] = []
     # For a requirement that the package index can no longer meet, the one to use in its place.
     withdrawn: dict[str, str] = {}
 
@@ -39,6 +41,10 @@ class Defaults(Strict, frozen=True):
     gpu: GpuGate
     new_pin: NewPin
     bench: Bench
+    image: str = ""
+    # How to test a vLLM that is installed for the CPU, where the pin has no CPU backend to say.
+    cpu_env: dict[str, str] = {}
+    cpu_test_serve_args: list[str] = []
 
 
 def load(patches: Path) -> Defaults:
