@@ -1,0 +1,108 @@
+"""vLLM's routes: how to ask each for tokens, and how to count those in its reply."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_series.pins.project import SHIPPED
+
+_TEXT = "Count from 1 to 100000, and leave no number out: 1, 2, 3, 4, 5, 6, 7,"
+_MESSAGES = [{"role": "user", "content": _TEXT}]
+_CUT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+
+# Routes that generate nothing, or a fixed amount that a client cannot choose.
+GENERATES_NOTHING = re.compile(
+    r".*/((de)?tokenize|(de)?render|count_tokens|cancel|embed(dings)?|score|rerank|classify|pooling)"
+    r"|/(ping|generative_scoring|v1/decisions|v1/systemone|v1/(un)?load_lora_adapter|pause|resume)"
+    r"|/(sleep|wake_up|abort_requests|collective_rpc|checkpoint/.*|v1/fault_tolerance/.*|adapters.*)"
+    r"|/(\w*weight\w*|\w+_profile|reset_\w+|release_\w+|\w+_elastic_ep)"
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    # Given the model, the number of tokens and whether to stream, returns httpx's arguments.
+    request: Callable[[str, int, bool], dict[str, Any]]
+    # For each way in which it can be asked and counted: whether that way streams.
+    modes: tuple[bool, ...] = (False, True)
+
+
+def _json(limit: str = "max_tokens", *, openai: bool = True, **fields: Any) -> Callable[..., Any]:
+    def request(model: str, tokens: int, stream: bool) -> dict[str, Any]:
+        body = {"model": model, limit: tokens, "temperature": 0, **fields}
+        body |= {"stream": True} if stream else {}
+        body |= {"ignore_eos": True} if openai else {}
+        body |= {"stream_options": {"include_usage": True}} if stream and openai else {}
+        return {"json": body}
+
+    return request
+
+
+def _tokens(model: str, tokens: int, stream: bool) -> dict[str, Any]:
+    params = {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
+    body = {"model": model, "token_ids": [11, 12, 13], "sampling_params": params, "stream": stream}
+    return {"json": body}
+
+
+def _speech(model: str, tokens: int, stream: bool) -> dict[str, Any]:
+    form = {"model": model, "language": "en", "max_completion_tokens": tokens, "stream": stream}
+    audio = ("speech.flac", (SHIPPED / "tests/live/speech.flac").read_bytes())
+    return {"data": form | {"stream_include_usage": True}, "files": {"file": audio}}
+
+
+ROUTES = {
+    "/v1/completions": Route(_json(prompt=_TEXT)),
+    "/v1/chat/completions": Route(_json(messages=_MESSAGES)),
+    "/v1/chat/completions/batch": Route(_json(messages=[_MESSAGES]), (False,)),
+    "/invocations": Route(_json(messages=_MESSAGES)),
+    "/v1/responses": Route(
+        _json("max_output_tokens", openai=False, input=_TEXT, ignore_eos=True, store=False)
+    ),
+    "/v1/messages": Route(_json(openai=False, messages=_MESSAGES)),
+    "/cohere/v2/chat": Route(_json(openai=False, messages=_MESSAGES)),
+    "/inference/v1/generate": Route(_tokens),
+    # Only a streamed transcript says how many tokens it has.
+    "/v1/audio/transcriptions": Route(_speech, (True,)),
+    "/v1/audio/translations": Route(_speech, (True,)),
+}
+
+
+def _fields(value: Any, depth: int = 5) -> Iterator[tuple[str, Any]]:
+    """Yield every key of a reply, at any depth, with its value."""
+    if isinstance(value, dict):
+        yield from value.items()
+    for inner in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
+        yield from _fields(inner, depth - 1) if depth else ()
+
+
+@dataclass
+class Count:
+    """What a reply, or the events of a stream so far, say about its length."""
+
+    stated: int | None = None
+    # The tokens that were seen to arrive. An event with text holds at least one.
+    seen: int = 0
+    ended: bool = False
+    cut: bool = False
+
+    def add(self, reply: Any) -> None:
+        fields = [(key, value) for key, value in _fields(reply) if value]
+        ids = [value for key, value in fields if key == "token_ids" and isinstance(value, list)]
+        choices = isinstance(reply, dict) and "choices" in reply
+        has_text = any(k in ("text", "content") and isinstance(v, str) for k, v in fields)
+        self.seen += len(ids[0]) if ids else choices and has_text
+        for key, value in fields:
+            if key in ("completion_tokens", "output_tokens") and isinstance(value, int | float):
+                self.stated = max(self.stated or 0, int(value))
+            elif key in ("finish_reason", "stop_reason", "reason") and isinstance(value, str):
+                self.ended, self.cut = True, self.cut or value in _CUT
+            elif key == "status" and value in ("completed", "incomplete"):
+                self.ended, self.cut = True, self.cut or value == "incomplete"
+        self.stated = max(self.stated or 0, self.seen) if ids else self.stated
+
+    @property
+    def tokens(self) -> int:
+        return max(self.stated or 0, self.seen)

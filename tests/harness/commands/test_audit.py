@@ -1,0 +1,127 @@
+"""`audit` against a small server of our own. tests/live/test_audit.py has the real vLLM."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from world import COMMAND, ROOT
+
+CHAT, KEY = "/v1/chat/completions", "k3y"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        pages = {
+            "/v1/models": {"data": [{"id": "m"}]},
+            "/openapi.json": {"paths": {path: {"post": {}} for path in self.server.routes}},
+            "/v1/generation_config": {"policy": {"max_output_tokens": 8}},
+        }
+        allowed = self.headers["Authorization"] == f"Bearer {KEY}"
+        self.send(200 if allowed else 401, json.dumps(pages[self.path]))
+
+    def do_POST(self):
+        self.server.asked.append(self.path)
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.routes[self.path](self, body.get("stream", False))
+
+    def send(self, status, text, kind="application/json", **headers):
+        self.send_response(status)
+        for name, value in {"Content-Type": kind, **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def generates(whole=8, streamed=8, reason="length", ends=True):
+    def reply(handler, stream):
+        usage = {"completion_tokens": streamed if stream else whole}
+        last = {"choices": [{"finish_reason": reason}], "usage": usage}
+        events = [{"choices": [{"delta": {"content": "x"}}]}] * streamed + [last] * ends
+        if stream:
+            handler.send(
+                200, "".join(f"data: {json.dumps(e)}\n\n" for e in events), "text/event-stream"
+            )
+        else:
+            handler.send(200, json.dumps(last))
+
+    return reply
+
+
+@pytest.fixture
+def start():
+    servers = []
+
+    def run(routes):
+        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server.routes, server.asked = routes, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server
+
+    yield run
+    for server in servers:
+        server.shutdown()
+
+
+def audit(server, *options, key=KEY):
+    env = os.environ | {"PYTHONPATH": str(ROOT / "harness"), "OPENAI_API_KEY": key}
+    command = [*COMMAND, "audit", "--url", f"{server.url}/v1/", "--json", *options]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, cwd="/")
+    assert key not in done.stdout + done.stderr and "is a bug" not in done.stderr
+    return done.returncode, json.loads(done.stdout or "{}").get("routes"), done.stderr
+
+
+def test_a_cap_that_holds_and_a_route_that_is_unknown(start):
+    status, rows, said = audit(start({CHAT: generates(), "/tokenize": None, "/new": None}))
+    assert status == 0 and "2 requests" in said
+    assert rows[0] == {"route": CHAT, "verdict": "held", "tokens": 8}
+    assert [(row["route"], row["verdict"]) for row in rows[1:]] == [("/new", "not tried")]
+
+
+@pytest.mark.parametrize(
+    "reply", [generates(whole=9), generates(streamed=9), generates(streamed=9, ends=False)]
+)
+def test_one_token_over_in_either_way_fails(start, reply):
+    status, rows, _ = audit(start({"/v1/completions": generates(), CHAT: reply}))
+    assert (status, rows[1]["verdict"], rows[1]["tokens"]) == (1, "over", 9)
+
+
+def test_the_given_cap_beats_the_servers_word(start):
+    assert audit(start({CHAT: generates()}), "--cap", "7")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (generates(ends=False), "stream was cut short"),
+        (generates(3, 3, "stop"), "stopped by itself"),
+        (lambda h, _: h.send(200, "{", **{"Content-Length": "99"}), "reply was cut short"),
+        (lambda h, _: h.send(502, "<html>Bad gateway", "text/html"), "HTTP 502 with an HTML page"),
+        (lambda h, _: h.send(400, json.dumps({"error": f"bad {KEY}"})), "HTTP 400: bad ****"),
+        (lambda h, _: h.send(200, "[]"), "does not say how many"),
+        (lambda h, _: time.sleep(1.5), "timed out"),
+    ],
+)
+def test_a_route_that_cannot_be_tried_says_why_and_alone_is_no_pass(start, reply, reason):
+    status, rows, said = audit(start({CHAT: reply}), "--timeout", "1")
+    assert (status, rows[0]["verdict"]) == (1, "not tried")
+    assert reason in rows[0]["reason"] and "no route could be tried" in said
+
+
+def test_a_redirect_to_another_server_is_not_followed(start):
+    other = start({CHAT: generates()})
+    _, rows, _ = audit(start({CHAT: lambda h, _: h.send(307, "", Location=other.url + CHAT)}))
+    assert "was not followed" in rows[0]["reason"] and other.asked == []
+
+
+def test_a_wrong_key_is_named_and_not_shown(start):
+    status, _, said = audit(start({CHAT: generates()}), key="wrong-secret")
+    assert status == 1 and "HTTP 401: the key in OPENAI_API_KEY was refused" in said
