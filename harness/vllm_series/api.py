@@ -10,7 +10,7 @@ from vllm_series.commands import check as checking
 from vllm_series.commands import serve as serving
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
-from vllm_series.runtime import foreground
+from vllm_series.runtime import foreground, installed
 from vllm_series.runtime.server import Server
 from vllm_series.system import hints
 
@@ -49,12 +49,14 @@ def check(
     prompts: PathLike | None = None,
     args: Sequence[str] = (),
     fresh: bool = False,
+    python: PathLike | None = None,
 ) -> Report:
     """Do what `vllm-series check` does, and return the report whether it passed or not.
 
     The options are those of the command. One that is refused raises `SeriesError`.
     """
     with _hints_for(project):
+        backend = installed.backend_for(backend, python)
         plan = checking.plan(
             project,
             model=os.fspath(model) if model else None,
@@ -74,12 +76,13 @@ def serve(
     model: PathLike | None = None,
     args: Sequence[str] = (),
     backend: str | None = None,
+    python: PathLike | None = None,
 ) -> Iterator[Server]:
     """Run the patched `vllm serve` on a free loopback port for as long as the block lasts.
 
     The block starts once the server is healthy. If the server exits instead, `SeriesError` is
     raised with the end of its log.
     """
-    name = os.fspath(model) if model else None
+    name, backend = os.fspath(model) if model else None, installed.backend_for(backend, python)
     with _hints_for(project), serving.in_background(project, name, _words(args), backend) as server:
         yield server

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from vllm_series.checkout import backup, base, moving
+from vllm_series.checkout import backup, base, moving, scratch
 from vllm_series.checkout.state import (
     BRANCH,
     FORMAT,
@@ -104,6 +104,7 @@ def scratch_tree(checkout: Checkout, name: str) -> Git:
         with files.staged(path) as stage:
             checkout.git.clone(stage)
     tree = Git(path)
+    scratch.mark(tree)
     tree("fetch", "-q", "--force", checkout.path, "HEAD", f"{base.TAG}:{base.TAG}")
     tree("clean", "-q", "-d", "--force")
     for name in ignored_in(tree):

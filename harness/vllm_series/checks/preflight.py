@@ -75,22 +75,34 @@ def examine(pin: Pin, backend_name: str, downloads: Mapping[str, float]) -> Find
     instead = f"{hints.command('check', backend=for_cpu)} runs on the CPU." if for_cpu else ""
     if isinstance(backend, Cuda) and (problem := gpu.why_unusable(backend, program)):
         raise UsageError(problem, instead)
-    card = gpu.visible(program)[0]
-    if card.free_gib < _GPU_GIB:
-        message = f"{card.name} has {card.free_gib:.1f} GiB free, and {_GPU_GIB} are needed"
-        raise UsageError(message, instead)
-    needs = pin.config.unit.needs
-    ruled_out = {test: why for test in needs if (why := _unmet(needs[test], card))}
+    found, needs = _findings(pin, gpu.visible(program)[0], instead), pin.config.unit.needs
     if real:
         assert isinstance(backend, Cuda)
         if problem := _missing_for_triton(pin):
             raise UsageError(problem, "Install it, then run this again.")
         if (memory := psutil.virtual_memory().available / files.GIB) < _MEMORY_GIB:
             raise UsageError(f"{memory:.1f} GiB of memory is free, and {_MEMORY_GIB} are needed")
-        for test in needs.keys() - ruled_out.keys():
+        for test in needs.keys() - found.ruled_out.keys():
             downloads = {**needs[test].downloads, **downloads}
         _require_disk(pin, backend, downloads)
-    return Findings(card, ruled_out)
+    return found
+
+
+def examine_installed(pin: Pin, device: str) -> Findings | None:
+    """An installed vLLM has its own kernels, so the pin's limits on cards do not apply to it.
+
+    On another vendor's device there is nothing that we can ask about the card.
+    """
+    cards = gpu.visible() if device == "cuda" else gpu.visible(gpu.STAND_IN) * (device == "cpu")
+    return _findings(pin, cards[0], "") if cards else None
+
+
+def _findings(pin: Pin, card: Gpu, instead: str) -> Findings:
+    if card.free_gib < _GPU_GIB:
+        message = f"{card.name} has {card.free_gib:.1f} GiB free, and {_GPU_GIB} are needed"
+        raise UsageError(message, instead)
+    needs = pin.config.unit.needs
+    return Findings(card, {test: why for test in needs if (why := _unmet(needs[test], card))})
 
 
 def require_gpu(pin: Pin, backend_name: str) -> None:

@@ -11,7 +11,7 @@ from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
-_REMADE = ("base", "bench", "eval-model", "prove", "report", "serve", "trees")
+_REMADE = ("base", "bench", "eval-model", "fetch", "prove", "report", "serve", "trees")
 
 
 @dataclass(frozen=True)

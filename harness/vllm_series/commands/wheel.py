@@ -15,8 +15,9 @@ from vllm_series.checkout import apply, backup, built_links
 from vllm_series.checkout.state import Checkout
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
-from vllm_series.runtime import backends, locks, metadata
+from vllm_series.runtime import backends, installed, locks, metadata
 from vllm_series.system import console, files, hints, process
+from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git, decode
 
 _ZIP_EPOCH = "315532800"
@@ -26,6 +27,9 @@ _METADATA_POLICY = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold
 def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
     """Write the wheel and its constraints file. The same inputs give the same bytes."""
     pin = project.pin
+    if installed.python_of(backend_name):
+        hint = f"To patch an installed vLLM, use {hints.command('overlay')}."
+        raise UsageError("a wheel needs one of the pin's own backends", hint)
     with project.locked(), files.scratch(project.work / "trees" / "wheel") as scratch:
         checkout = apply.current(project)
         backend = pin.backend(backends.build(pin, checkout.git, backend_name).backend)

@@ -113,7 +113,12 @@ class CudaCMake(Cuda, frozen=True, tag="cuda-cmake", kw_only=True):
     targets: list[str]
 
 
-Backend = PythonOnly | CpuCMake | CpuSources | CudaWheel | CudaCMake
+class CudaSetup(Cuda, frozen=True, tag="cuda-setup", kw_only=True):
+    # The toolkit. In each, {cuda} stands for the version of CUDA that torch was built with.
+    conda_packages: list[str]
+
+
+Backend = PythonOnly | CpuCMake | CpuSources | CudaWheel | CudaCMake | CudaSetup
 
 
 class Needs(Strict, frozen=True):

@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
+from vllm_series.checkout import scratch
 from vllm_series.pins.pin import (
     Backend,
     CpuCMake,
     CpuSources,
     Cuda,
     CudaCMake,
+    CudaSetup,
     CudaWheel,
     Pin,
     PythonOnly,
 )
-from vllm_series.runtime import cpu, cuda, environment, gpu, links, metadata
+from vllm_series.pins.project import shipped_defaults
+from vllm_series.runtime import cpu, cuda, environment, gpu, installed, links, metadata
 from vllm_series.runtime.job import Job
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import cache, console, files, hints
@@ -53,6 +56,9 @@ def default_backend(pin: Pin) -> str:
 
 def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
     """Make whatever `tree` lacks in order to run. A change to Python files needs nothing made."""
+    scratch.date_by_content(tree)
+    if python := installed.python_of(backend_name):
+        return _on_installed(pin, tree, python)
     name = backend_name or default_backend(pin)
     backend = pin.backend(name)
     if isinstance(backend, CudaWheel):
@@ -76,13 +82,51 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
         test_serve_args=backend.test_serve_args,
         device="cuda" if isinstance(backend, Cuda) else "cpu",
         test_variables=backend.test_env,
-        # An exported variable must not turn the default engine into another.
-        unset=sorted({v for engine in pin.config.live.all_engines.values() for v in engine.env}),
+        unset=_engine_variables(pin),
         preload=spec.preload,
         preload_variables={
             k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()
         },
     )
+
+
+def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
+    """Take the test settings from the pin's own backend for that kind of device."""
+    found = installed.require_version(pin, python)
+    cuda.require_unchanged_kernels(pin, tree, "the installed vLLM")
+    device, defaults = installed.device(python), shipped_defaults()
+    if like := first_named(pin, on_gpu=device != "cpu"):
+        backend = pin.backend(like)
+    elif device == "cpu":
+        args = defaults.cpu_test_serve_args
+        backend = PythonOnly(environment="", env=defaults.cpu_env, test_serve_args=args)
+    else:
+        backend = PythonOnly(environment="", test_serve_args=defaults.new_pin.test_serve_args)
+    kernels = installed.kernels(pin, tree, found)
+    with files.locked(tree.path / ".git" / "vllm-series-links.flock"):
+        links.link(tree.path, [kernels])
+    cards = gpu.visible() if device == "cuda" else []
+    return Runtime(
+        backend=f"{installed.NAME}:{python}",
+        tree=str(tree.path),
+        env=found.prefix,
+        site=str(metadata.site(Path(python), "", metadata.entry_points(tree.path, backend))),
+        kernels=str(kernels),
+        variables=gpu.variables(cards) | backend.env | installed.variables(found),
+        serve_args=backend.serve_args,
+        test_serve_args=backend.test_serve_args,
+        device=device,
+        test_variables=backend.test_env,
+        unset=_engine_variables(pin),
+        interpreter=python,
+        packages=files.digest(repr(found)),
+        tools=str(installed.tools(pin, found, backend.environment)),
+    )
+
+
+def _engine_variables(pin: Pin) -> list[str]:
+    """An exported variable must not turn the default engine into another."""
+    return sorted({name for engine in pin.config.live.all_engines.values() for name in engine.env})
 
 
 def _kernels(job: Job, backend: Backend) -> Path:
@@ -97,6 +141,8 @@ def _kernels(job: Job, backend: Backend) -> Path:
             return cuda.from_wheel(job)
         case CudaCMake():
             return cuda.with_cmake(job, backend)
+        case CudaSetup():
+            return cuda.with_setup_py(job, backend)
 
 
 def _extra_files(pin: Pin, backend: Backend) -> Path:

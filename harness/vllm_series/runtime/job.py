@@ -41,6 +41,8 @@ class Torch:
     folder: Path
     cxx11_abi: int
     python_include: str
+    # The version of CUDA that it was built with, if any.
+    cuda: str | None = None
 
     @property
     def includes(self) -> list[Path]:
@@ -91,8 +93,9 @@ class Job:
     def torch(self) -> Torch:
         query = (
             "import json, sysconfig, torch; print(json.dumps([torch.__path__[0], "
-            "int(torch.compiled_with_cxx11_abi()), sysconfig.get_path('include')]))"
+            "int(torch.compiled_with_cxx11_abi()), sysconfig.get_path('include'), "
+            "torch.version.cuda]))"
         )
         answer = process.run([self.python, "-c", query], env=environment.activated(self.env))
-        folder, abi, include = json.loads(answer.stdout.splitlines()[-1])
-        return Torch(Path(folder), abi, include)
+        folder, *rest = json.loads(answer.stdout.splitlines()[-1])
+        return Torch(Path(folder), *rest)

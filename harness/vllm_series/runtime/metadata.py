@@ -62,14 +62,17 @@ def entry_points_text(groups: EntryPoints) -> str:
 
 
 def site(python: Path, full_version: str, groups: EntryPoints) -> Path:
-    """Return a folder for PYTHONPATH with vLLM's dist-info, and its commands in bin/."""
+    """Return a folder for PYTHONPATH with vLLM's commands in bin/.
+
+    It also has a dist-info, unless there is no version: an installed vLLM has its own.
+    """
 
     def make(folder: Path) -> None:
-        info = folder / f"vllm-{full_version}.dist-info"
-        files.write(
-            info / "METADATA", f"Metadata-Version: 2.1\nName: vllm\nVersion: {full_version}\n"
-        )
-        files.write(info / "entry_points.txt", entry_points_text(groups))
+        if full_version:
+            info = folder / f"vllm-{full_version}.dist-info"
+            text = f"Metadata-Version: 2.1\nName: vllm\nVersion: {full_version}\n"
+            files.write(info / "METADATA", text)
+            files.write(info / "entry_points.txt", entry_points_text(groups))
         for name, target in groups["console_scripts"].items():
             module, _, function = target.partition(":")
             script = _SCRIPT.format(

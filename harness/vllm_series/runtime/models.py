@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache as once
 from pathlib import Path
 
-from vllm_series.system import files, hints
+from vllm_series.system import cache, files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 GENERATION_CONFIG = "generation_config.json"
@@ -38,14 +40,51 @@ def fetch(model: str) -> Path:
     local = Path(model).expanduser()
     if local.exists():
         return local.resolve()
+    if fetched := _fetched_snapshot(model):
+        return fetched
+    return download(model)
+
+
+def fetched_hub() -> Path:
+    """Return the Hub cache within our own cache, which `fetch` fills for use with no network."""
+    return cache.root() / "hub"
+
+
+def _fetched_snapshot(model: str) -> Path | None:
+    repository = fetched_hub() / f"models--{model.replace('/', '--')}"
+    if not (repository / "refs" / "main").is_file():
+        return None
+    folder = repository / "snapshots" / (repository / "refs" / "main").read_text()
+    return folder if any(any(folder.glob(weights)) for weights in _WEIGHTS) else None
+
+
+@once
+def variables() -> dict[str, str]:
+    """Return the variables with which tests use what was fetched, if the Hub is out of reach."""
+    if not fetched_hub().is_dir():
+        return {}
+    import httpx
+    from huggingface_hub import constants
+
+    with suppress(httpx.HTTPError):
+        if not constants.HF_HUB_OFFLINE and httpx.head(constants.ENDPOINT, timeout=5):
+            return {}
+    return {"HF_HUB_CACHE": str(fetched_hub()), "HF_HUB_OFFLINE": "1"}
+
+
+def download(model: str, hub: Path | None = None) -> Path:
+    """Download a model into `hub`, or into the user's own Hub cache."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
     try:
         for weights in _WEIGHTS:
+            patterns = [*_SUPPORT, weights]
             folder = Path(
-                snapshot_download(model, allow_patterns=[*_SUPPORT, weights], ignore_patterns="*/*")
+                snapshot_download(
+                    model, allow_patterns=patterns, ignore_patterns="*/*", cache_dir=hub
+                )
             )
             if any(folder.glob(weights)):
                 break

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from vllm_series.runtime import environment
+from vllm_series.runtime import environment, models
 from vllm_series.system import process
 
 HOST = "127.0.0.1"
@@ -23,6 +23,8 @@ PRIVATE = {
 # The tree's `vllm` command gives this host to a server that names none, as upstream's tests do.
 HOST_VARIABLE = "SERIES_DEFAULT_HOST"
 
+# With an installed vLLM, these of our variables beat the user's. The first already includes theirs.
+_PATHS = ("LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 _MEMORY_FLAG = "--gpu-memory-utilization"
 # Left free for each process's CUDA context, which vLLM does not count.
 _SPARE_GPU_GIB = 2
@@ -52,10 +54,19 @@ class Runtime(msgspec.Struct, frozen=True):
     preload_variables: dict[str, str] = {}
     # If set, a stand-in for `python` that starts with those libraries imported.
     launcher: str = ""
+    # For the `installed` backend: its interpreter, a key for its packages, and our test tools.
+    interpreter: str = ""
+    packages: str = ""
+    tools: str = ""
 
     @property
     def python(self) -> str:
-        return self.launcher or f"{self.env}/bin/python"
+        return self.launcher or self.interpreter or f"{self.env}/bin/python"
+
+    @property
+    def name(self) -> str:
+        """The backend's name, without an interpreter's path."""
+        return self.backend.partition(":")[0]
 
     @property
     def vllm(self) -> str:
@@ -102,8 +113,9 @@ class Runtime(msgspec.Struct, frozen=True):
         return {
             **self.variables,
             **outer,
+            **{k: v for k, v in self.variables.items() if self.interpreter and k in _PATHS},
             "PATH": first("PATH", f"{self.site}/bin", f"{self.env}/bin"),
-            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site),
+            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site, *filter(None, [self.tools])),
             "VIRTUAL_ENV": self.env,
         }
 
@@ -116,6 +128,7 @@ class Runtime(msgspec.Struct, frozen=True):
             outer.pop(name, None)
         outer["PYTHONPATH"] = os.pathsep.join(self.test_path)
         ours = {**self.variables, **self.test_variables, **PRIVATE, HOST_VARIABLE: HOST}
+        ours |= models.variables()
         return self.environ(outer | ours) | environment.without_proxy(outer)
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from vllm_series.pins import download
-from vllm_series.system import files, process, redact
+from vllm_series.system import cache, files, process, redact
 
 # Any other UV_ variable, such as UV_TORCH_BACKEND or UV_OVERRIDE, could change what is installed.
 _KEPT = (
@@ -22,6 +22,8 @@ def uv(*args: str | Path) -> tuple[list[str | Path], dict[str, str]]:
 
     # Trust the system's certificates. uv has renamed the variable, and we accept old and new uv.
     env = {"UV_NATIVE_TLS": "1", "UV_SYSTEM_CERTS": "1"}
+    # A Python that uv downloads is part of the cache, and is copied with it.
+    env["UV_PYTHON_INSTALL_DIR"] = str(cache.root() / "pythons")
     env |= {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k.startswith(_KEPT)}
     env.pop("PYTHONPATH", None)
     if index := download.index_url():

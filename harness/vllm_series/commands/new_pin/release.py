@@ -40,7 +40,11 @@ class Release:
 
     def locate(self, name: str) -> str | None:
         """Find a file, which may have moved between requirements-X.txt and requirements/X.txt."""
-        moves = (("requirements-", "requirements/"), ("requirements/", "requirements-"))
+        moves: tuple[tuple[str, str], ...] = (
+            ("requirements-", "requirements/"),
+            ("requirements/", "requirements-"),
+        )
+        moves += (("-build.txt", "/build/cuda.txt"), ("/build.txt", "/build/cuda.txt"))
         return next(
             (n for n in (name, *(name.replace(*m) for m in moves)) if n in self.paths), None
         )

@@ -41,12 +41,23 @@ def new(defaults: NewPin, release: Release, to: Target) -> dict[str, Any]:
     cuda = {"files": needs, "packages": defaults.test_packages, "disk_gib": _CUDA_GIB}
     cuda |= {"exclude_newer": to.day} if to.day else {}
     _mend_requirements(cuda, release)
-    backend = {"environment": "cuda", "test_serve_args": defaults.test_serve_args}
+    tools = [name for name in defaults.build_requirements if name in release.paths][:1]
+    args = {"test_serve_args": defaults.test_serve_args}
+    source = {
+        "recipe": "cuda-setup",
+        "environment": "cuda-source",
+        "conda_packages": defaults.toolkit,
+    }
+    backends = {"cuda": {"recipe": "cuda-wheel", "environment": "cuda", **args}} if to.wheel else {}
     return {
         "format": FORMAT,
         "version": to.version,
-        "environments": {"cuda": cuda, "eval": {"packages": defaults.eval_packages}},
-        "backends": {"cuda": {"recipe": "cuda-wheel", **backend}},
+        "environments": {
+            "cuda": cuda,
+            "cuda-source": cuda | {"files": needs + tools},
+            "eval": {"packages": defaults.eval_packages},
+        },
+        "backends": backends | {"cuda-source": source | args},
         "unit": {"upstream": [name for name in defaults.upstream_tests if name in release.paths]},
         "live": {"cases": defaults.live_cases},
     }
