@@ -7,13 +7,16 @@ test-gpu: ; @$(call run,BACKEND COMPARE $(ACCURACY))
 apply:    ; @$(call run,FORCE)
 build:    ; @$(call run,BACKEND)
 serve:    ; @$(call run,BACKEND MODEL ARGS)
-eval:     ; @$(call run,BACKEND $(ACCURACY))
+eval:     ; @$(call run,BACKEND BISECT $(ACCURACY))
 status:   ; @$(call run)
 export:   ; @$(call run,FORCE)
 import:   ; @$(call run,FILES FUZZ FROM RANGE DROP)
 prove:    ; @$(call run,PATCH BACKEND FRESH HUNKS)
 rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND DRY_RUN JSON)
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
+overlay:  ; @$(call run)
+audit:    ; @$(program) $@ $(foreach name,URL CAP TIMEOUT JSON VERBOSE,$(call option,$(name)))
+fetch:    ; @$(call run,BACKEND MODEL)
 wheel:    ; @$(call run,BACKEND)
 lock:     ; @$(call run)
 bench:    ; @$(call run,ONLY)
@@ -21,7 +24,7 @@ clean:    ; @$(call run,FORCE)
 help:     ; @$(program) $@
 
 .DEFAULT_GOAL := help
-.PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr wheel lock bench clean help
+.PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr overlay audit fetch wheel lock bench clean help
 .NOTPARALLEL:
 
 ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
@@ -38,10 +41,10 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	HUNKS BISECT PYTHON URL CAP $(ACCURACY)
+	HUNKS BISECT PYTHON URL CAP TIMEOUT $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=
 
 option = $(if $(SERIES_$1),--$(shell echo $1 | tr A-Z_ a-z-)="$$SERIES_$1")
-run = $(program) $@ $(foreach name,PIN PATCHES VERBOSE $1,$(call option,$(name)))
+run = $(program) $@ $(foreach name,PIN PATCHES VERBOSE $(subst BACKEND,BACKEND PYTHON,$1),$(call option,$(name)))

@@ -43,6 +43,11 @@ class Store:
     # Asked before a result is saved: it is false once an input has changed during the run.
     inputs_hold: Callable[[], bool] = lambda: True
 
+    def peek(self, kind: str, key: str, value_type: type[T]) -> T | None:
+        """Return a saved result if there is one, and run nothing."""
+        entry = _read(cache.root() / "results" / kind / key, value_type)
+        return entry.value if entry else None
+
     def get(
         self,
         kind: str,
@@ -55,10 +60,8 @@ class Store:
     ) -> tuple[T, str]:
         """Return the saved result for `key` with its date, or else that of `run` with no date."""
         folder = cache.root() / "results" / kind / key
-        if not self.fresh:
-            with suppress(OSError, msgspec.MsgspecError):
-                data = (folder / "result.json").read_bytes()
-                entry = msgspec.json.decode(data, type=_Entry[value_type])  # type: ignore[valid-type]
+        if not self.fresh and (entry := _read(folder, value_type)):
+            with suppress(OSError):
                 if logs and (folder / "logs").exists():
                     shutil.copytree(folder / "logs", logs, dirs_exist_ok=True)
                 os.utime(folder)
@@ -85,13 +88,21 @@ class Store:
         return value, ""
 
 
+def _read(folder: Path, value_type: type[T]) -> _Entry[T] | None:
+    try:
+        data = (folder / "result.json").read_bytes()
+        return msgspec.json.decode(data, type=_Entry[value_type])  # type: ignore[valid-type]
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
 def _links(folder: str, names: list[str]) -> list[str]:
     """A model folder among the logs links to the weights, which must not be copied."""
     return [name for name in names if Path(folder, name).is_symlink()]
 
 
 @once
-def _harness() -> str:
+def harness() -> str:
     """Return a key for the harness's own code, and for the libraries that it runs on."""
     package, libraries = Path(__file__).resolve().parents[1], Path(msgspec.__file__).parents[1]
     rooms = [path.name for path in package.iterdir() if path.name != "shipped"]
@@ -133,7 +144,7 @@ def setting(pin: Pin, runtime: Runtime) -> str:
     # A lock counts through the environment that is made from it, and one may appear mid-run.
     settings = [name for name in settings if not name.endswith(".lock")]
     return files.digest(
-        _harness(),
+        harness(),
         pin.base_key,
         files.digest_files(pin.folder, settings),
         runtime.identity,

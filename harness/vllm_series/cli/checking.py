@@ -1,6 +1,7 @@
 """The commands that check a series."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -59,17 +60,20 @@ def check(
 
 @JOB.command("eval")
 @backend_option
+@switch("--bisect", "If the gate fails, find the first patch at which it does.")
 @accuracy_options
-def evaluate(project: Project, backend: str | None, fresh: bool, **accuracy: Any) -> None:
+def evaluate(
+    project: Project, backend: str | None, bisect: bool, fresh: bool, **accuracy: Any
+) -> None:
     """Run the accuracy gate alone."""
     from vllm_series.commands import check
 
     options = check.Options(backend, check.plan(project, **accuracy), tests=False, fresh=fresh)
-    show.report(project, check.run(project, options))
+    show.report(project, check.run(project, replace(options, bisect=bisect)))
 
 
 @JOB.command("test-gpu")
-@click.option("--backend", help="A CUDA backend (default: cuda). Any other rehearses the run.")
+@partial(backend_option, default="cuda; one for the CPU rehearses the run")
 @compare_option
 @accuracy_options
 def test_gpu(

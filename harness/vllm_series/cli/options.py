@@ -113,9 +113,26 @@ def command(name: str, **settings: Any) -> Decorator:
     return register
 
 
-backend_option = click.option(
-    "--backend", help="One of the pin's backends (default: cuda with a usable GPU, else cpu)."
-)
+def backend_option(
+    function: Function, default: str = "cuda with a usable GPU, else cpu"
+) -> Function:
+    """Add --backend and --python, which reach the function as the one argument `backend`."""
+
+    @click.option(
+        "--backend", help=f"One of the pin's backends, or `installed` (default: {default})."
+    )
+    @click.option("--python", help="With `--backend installed`, the Python that has vLLM.")
+    @wraps(function)
+    def run(*args: Any, backend: str | None, python: str | None, **rest: Any) -> None:
+        if python or backend == "installed":
+            from vllm_series.runtime import installed
+
+            backend = installed.backend_for(backend, python)
+        function(*args, backend=backend, **rest)
+
+    return run
+
+
 json_option = switch("--json", "Print the result as one JSON object, and nothing else.")
 force_option = switch(
     "--force", "Go ahead although work of yours is in the way; it is saved first."

@@ -2,7 +2,8 @@
 
 import click
 
-from vllm_series.cli.options import Job, backend_option
+from vllm_series.cli import show
+from vllm_series.cli.options import Job, backend_option, json_option, verbose_option
 from vllm_series.pins.project import Project
 from vllm_series.system import console
 
@@ -15,7 +16,7 @@ def build(project: Project, backend: str | None) -> None:
     """Install the environment and compile the kernels."""
     from vllm_series.commands import serve
 
-    console.out(f"vLLM {project.pin.name} is built for {serve.build(project, backend).backend}")
+    console.out(f"vLLM {project.pin.name} is built for {serve.build(project, backend).name}")
 
 
 @JOB.command("serve")
@@ -38,6 +39,40 @@ def run_command(project: Project, backend: str | None, base: bool, cmd: tuple[st
     from vllm_series.commands import serve
 
     serve.execute(project, cmd, backend, unpatched=base)
+
+
+@JOB.command("overlay")
+def make_overlay(project: Project) -> None:
+    """Write one small file to dist/ that patches an installed vLLM, and a Dockerfile for it."""
+    from vllm_series.commands.overlay import make
+
+    console.out("\n".join(map(str, make.make(project))))
+
+
+@JOB.command_without_pin("audit")
+@click.option("--url", required=True, help="The server, as in http://localhost:8000.")
+@click.option("--cap", type=click.IntRange(1, 10**7), help="The cap (default: the server says).")
+@click.option(
+    "--timeout", type=click.FloatRange(0.01, 86400), default=120, help="Seconds a request."
+)
+@json_option
+@verbose_option
+def audit(url: str, cap: int | None, timeout: float, json: bool) -> None:
+    """Ask a running server for more than its cap on each route, and count the tokens."""
+    from vllm_series.commands.audit import run
+
+    show.audit(run.run(url, cap, timeout), as_json=json)
+
+
+@JOB.command("fetch")
+@backend_option
+@click.option("--model", help="A further model to download, by its Hub id.")
+def fetch(project: Project, backend: str | None, model: str | None) -> None:
+    """Get all that a later check needs, for a host with no network."""
+    from vllm_series.commands import fetch
+
+    folder = fetch.fill(project, backend, model)
+    console.out(f"{folder} has all that a check needs. Copy it whole, with `cp -a` or tar.")
 
 
 @JOB.command("wheel")

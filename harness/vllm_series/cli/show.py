@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from vllm_series.system.errors import SeriesError, UsageError
 if TYPE_CHECKING:
     from vllm_series.checks.hunks import Hunk
     from vllm_series.checks.prove import Proof
+    from vllm_series.commands.audit.run import Audit
     from vllm_series.commands.bench.measure import Comparison
     from vllm_series.commands.clean import Cleaned
     from vllm_series.commands.import_files import Imported
@@ -178,6 +180,28 @@ def new_pin(folder: Path) -> None:
             backends.default_backend(Pin.load(folder))
         except UsageError as error:
             console.out(f"Note: {error}. {error.hint}")
+
+
+def audit(found: Audit, *, as_json: bool) -> None:
+    from vllm_series.commands.audit.run import Verdict
+
+    if as_json:
+        rows = [{k: v for k, v in asdict(row).items() if v != ""} for row in found.routes]
+        console.json_object({"format": 1, "cap": found.cap, "routes": rows})
+    else:
+        console.table(
+            ("Route", f"Cap of {found.cap}", "Tokens", ""),
+            [
+                (r.route, r.verdict, "-" if r.tokens is None else str(r.tokens), r.reason)
+                for r in found.routes
+            ],
+        )
+    if over := [row.route for row in found.routes if row.verdict == Verdict.OVER]:
+        raise SeriesError(f"over the cap of {found.cap}: {', '.join(over)}")
+    held = sum(row.verdict == Verdict.HELD for row in found.routes)
+    if not held:
+        raise SeriesError("no route could be tried, so nothing is known about the cap")
+    console.say(f"The cap held on {held} of {console.count(len(found.routes), 'route')}.")
 
 
 def given_up(backup: Path) -> None:

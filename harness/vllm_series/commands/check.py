@@ -11,17 +11,17 @@ import msgspec
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import Checkout, ignored_in
-from vllm_series.checks import live, live_suite, preflight, saved, unit
-from vllm_series.checks.accuracy import gate
+from vllm_series.checks import by_patch, live, live_suite, preflight, saved, unit
+from vllm_series.checks.accuracy import bisect, gate
 from vllm_series.checks.accuracy import plan as planning
 from vllm_series.checks.accuracy.observe import Observer
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.own_tests import own_tests
 from vllm_series.pins.pin import Cuda, Engine
 from vllm_series.pins.project import Project
-from vllm_series.report import results, store
+from vllm_series.report import results, store, text
 from vllm_series.report.results import Case, Report, Status, Step
-from vllm_series.runtime import backends, gpu
+from vllm_series.runtime import backends, gpu, installed
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files
@@ -40,6 +40,8 @@ class Options:
     gpu: bool = False
     # Reuse no saved result.
     fresh: bool = False
+    # If the gate fails, find the first patch at which it does.
+    bisect: bool = False
     # Also run the pin's slow live cases.
     thorough: bool = False
     # Further runs of the gate, on other tasks or models.
@@ -60,11 +62,17 @@ def gpu_options(project: Project, backend: str | None, **choices: Any) -> Option
     leaves that second run out unless a task or a model is chosen, as it takes a CPU hours.
     """
     backend = backend or backends.first_named(project.pin, on_gpu=True) or "cuda"
-    wanted, real = project.defaults.gpu, isinstance(project.pin.backend(backend), Cuda)
+    wanted = project.defaults.gpu
     chosen = {key: value for key, value in choices.items() if value is not None}
     large = {"model": wanted.model, "task": wanted.task} | chosen
     downloads = {wanted.model: wanted.download_gib} if large["model"] == wanted.model else {}
-    findings = preflight.examine(project.pin, backend, downloads)
+    if python := installed.python_of(backend):
+        installed.require_version(project.pin, python)
+        real = installed.device(python) != "cpu"
+        findings = preflight.examine_installed(project.pin, installed.device(python))
+    else:
+        real = isinstance(project.pin.backend(backend), Cuda)
+        findings = preflight.examine(project.pin, backend, downloads)
     if not real and not {"model", "task"} & chosen.keys():
         return Options(backend, plan(project, **chosen), gpu=True, findings=findings)
     second = plan(project, **(large if real else {"task": wanted.task} | chosen))
@@ -144,6 +152,8 @@ class _Run:
                 only = ", collected only" if self.report.rehearsal else ""
                 self.step(f"GPU unit tests{only}", self.gpu_tests)
         self.engine("", Engine({}))
+        if self.options.bisect and (gated := self.report.steps[-1]).status == Status.FAILED:
+            self.step("bisect", partial(self.bisect, gated))
         if self.options.thorough and (slow := self.pin.config.live.thorough):
             self.step("thorough live tests", partial(self.live_tests, Engine({}), slow, False))
         for name, engine in self.pin.config.live.all_engines.items() if self.options.gpu else ():
@@ -166,7 +176,7 @@ class _Run:
         step.status = Status.PASSED
 
     def build(self, step: Step) -> None:
-        step.summary = self.report.backend = self.patched.backend
+        step.summary = self.report.backend = self.patched.name
         self.report.rehearsal = self.options.gpu and not self.patched.on_gpu
         if self.options.findings:
             step.summary += f", on {self.options.findings.card.name}"
@@ -218,7 +228,7 @@ class _Run:
     def card(self) -> gpu.Gpu | None:
         if self.options.findings:
             return self.options.findings.card
-        return next(iter(gpu.visible()), None) if self.patched.on_gpu else None
+        return next(iter(gpu.visible()), None) if self.patched.device == "cuda" else None
 
     def engine(self, suffix: str, engine: Engine) -> None:
         if self.options.tests:
@@ -246,12 +256,41 @@ class _Run:
                 )
             step.summary += f" (unpatched: {results.tally(step.unpatched)})"
 
-    def accuracy(self, chosen: Plan, engine: Engine, step: Step) -> None:
+    def observer(self, chosen: Plan, engine: Engine, step: Step) -> tuple[Observer, list[str]]:
         declared, notes = planning.declared(self.pin, self.checkout.git, self.report.tree)
         traits = [*self.pin.config.live.traits, *engine.traits]
-        observer = Observer(
-            self.project, chosen, declared, self.logs(step), self.store, traits, self.pool
+        logs = self.logs(step)
+        return Observer(self.project, chosen, declared, logs, self.store, traits, self.pool), notes
+
+    def bisect(self, gated: Step, step: Step) -> None:
+        """It works in a tree of its own. Uncommitted changes count as one last patch."""
+        commits, engine = self.checkout.commits(), Engine({})
+        subjects = [commit.subject for commit in commits]
+        uncommitted = self.report.tree != self.checkout.git("rev-parse", "HEAD^{tree}")
+        subjects += ["the changes that are not committed"] * uncommitted
+        tree = apply.scratch_tree(self.checkout, "bisect")
+
+        def built_at(number: int) -> Runtime:
+            tree("checkout", "-q", "--force", "--detach", commits[number - 1].id)
+            return self.for_engine(backends.build(self.pin, tree, self.patched.backend), engine)
+
+        observer = self.observer(self.options.accuracy, engine, step)[0]
+        release = self.for_engine(self.unpatched, engine)
+        found = (
+            gated.accuracy
+            and subjects
+            and bisect.run(observer, gated.accuracy, subjects, release, built_at)
         )
+        if not found:
+            step.status, step.summary = Status.SKIPPED, "there is no failed comparison to bisect"
+            return
+        named = [f'patch {number}, "{subjects[number - 1]}"' for number in found.suspects]
+        step.status, step.summary = Status.FAILED, f"the gate first fails at {' or '.join(named)}"
+        lines = [*found.notes, text.headline(found.claim), *text.evidence(found.claim)]
+        step.detail = "\n".join([f"\nBisected: {step.summary}", *(f"  {line}" for line in lines)])
+
+    def accuracy(self, chosen: Plan, engine: Engine, step: Step) -> None:
+        observer, notes = self.observer(chosen, engine, step)
         ours = self.for_engine(self.patched, engine)
 
         def work() -> None:
@@ -277,5 +316,7 @@ def run(project: Project, options: Options) -> Report:
         current.all()
         report = current.report
         report.passed = results.overall(step.status for step in report.steps) == Status.PASSED
+        if report.tree:
+            report.patches = by_patch.rows(current.checkout.git, current.checkout.commits(), report)
         store.save(report, project.report)
     return report

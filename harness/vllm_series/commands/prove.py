@@ -8,11 +8,12 @@ from queue import SimpleQueue
 
 from vllm_series.checkout import apply
 from vllm_series.checkout.state import Checkout
-from vllm_series.checks import hunks, lint, prove, saved
+from vllm_series.checks import by_patch, hunks, lint, prove, saved
 from vllm_series.checks.hunks import Hunk, Need, Removal
 from vllm_series.checks.prove import Proof
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
+from vllm_series.report import store
 from vllm_series.runtime import backends
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process
@@ -59,6 +60,7 @@ class _Prover:
             "proofs", key, Proof, run, worth_keeping=lambda found: not found.problem, logs=logs
         )
         proof.old, proof.new, proof.reused = commit.parents[0], commit, date
+        by_patch.remember(repo, proof)
         console.say(f"  patch {number}: {proof.problem or 'proven'}")
         return proof
 
@@ -79,7 +81,8 @@ class _Prover:
     def hunks(self, proofs: dict[int, Proof], workers: int) -> dict[int, list[Hunk]]:
         """Take out each hunk of each proven patch in turn."""
         found: dict[int, list[Hunk]] = {n: [] for n, proof in proofs.items() if not proof.problem}
-        jobs = [(n, r) for n in found for r in hunks.removals(self.checkout.git, proofs[n])]
+        pin, repo = self.checkout.project.pin, self.checkout.git
+        jobs = [(n, removal) for n in found for removal in hunks.removals(pin, repo, proofs[n])]
         with console.progress(f"Taking out {console.count(len(jobs), 'hunk')}, one at a time"):
             judged = process.in_parallel(
                 lambda job: self.hunk(job[0], proofs[job[0]], job[1]), jobs, workers
@@ -132,4 +135,11 @@ def run(
         with console.progress(f"Proving {console.count(len(numbers), 'patch')}"):
             found = process.in_parallel(lambda n: prover.patch(n, commits[n - 1]), numbers, workers)
         proofs = dict(zip(numbers, found, strict=True))
+        if (
+            (report := store.load(project.report))
+            and report.patches
+            and report.tree == commits[-1].tree
+        ):
+            report.patches = by_patch.rows(checkout.git, commits, report)
+            store.save(report, project.report)
         return Proven(proofs, prover.hunks(proofs, workers) if each_hunk else None)

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from vllm_series.report import text
-from vllm_series.report.results import Report
+from vllm_series.report.results import Case, Report, Status, error_line, failures, tally
 from vllm_series.system import console
 
 
@@ -19,8 +19,13 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     env.filters["duration"] = console.duration
-    env.globals |= {"ticks": _ticks, "text": text}
+    env.globals |= {"ticks": _ticks, "text": text, "tally": tally, "failures": failures}
+    env.globals |= {"error_line": error_line, "worst_first": _worst_first}
     return env.get_template("report.html.j2").render(report=report)
+
+
+def _worst_first(cases: list[Case]) -> list[Case]:
+    return sorted(cases, key=lambda c: (c.outcome != Status.FAILED, c.outcome != Status.SKIPPED))
 
 
 def _ticks(low: float, high: float) -> list[float]:

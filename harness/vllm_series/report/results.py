@@ -106,6 +106,25 @@ class Step(Struct):
     unpatched_reused: str = ""
 
 
+class PatchResult(Struct):
+    """One patch, with those of the run's results that are its own."""
+
+    number: int
+    subject: str
+    upstream: str
+    purpose: str = ""
+    # Its tests on the whole series, and on the patch before it, if `prove` has run them there.
+    tests: list[Case] = []
+    tests_before: list[Case] = []
+    # Its live cases on the whole series, and on the unpatched release.
+    live: list[Case] = []
+    live_before: list[Case] = []
+
+    @property
+    def failed(self) -> bool:
+        return bool(failures([*self.tests, *self.live]))
+
+
 class Report(Struct):
     """The result of `check`, `eval` or `test-gpu`."""
 
@@ -121,6 +140,7 @@ class Report(Struct):
     passed: bool = False
     # Whether this was `test-gpu` with no GPU. It then says nothing of how a GPU would do.
     rehearsal: bool = False
+    patches: list[PatchResult] = []
 
     @property
     def verdict(self) -> str:

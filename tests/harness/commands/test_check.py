@@ -129,3 +129,37 @@ def test_the_python_api(serving):
     break_apply(serving)
     assert not vllm_series.check(project).passed
     assert all(hasattr(vllm_series, name) for name in vllm_series.__all__)
+
+
+def test_the_report_has_a_row_for_each_patch_with_failures_first(serving):
+    serving.change_limit(trailers="Upstream-Status: Submitted [url]\nLive-Cases: test_limit.py")
+    assert serving.check(compare=True).passed
+    serving.ok("prove")
+    (row,) = serving.report()["patches"]
+    assert (row["purpose"], row["upstream"]) == ("It was too high.", "Submitted [url]")
+    outcomes = [
+        [c["outcome"] for c in row[k]] for k in ("tests_before", "tests", "live_before", "live")
+    ]
+    assert outcomes == [["failed"], ["passed"], ["passed"], ["passed"]]
+
+    serving.commit("Break <it>", {"tests/test_new.py": "def test_new():\n    assert int('0')\n"})
+    serving.ok("export")
+    serving.check()
+    page = (serving.work / "report/report.html").read_text()
+    assert page.index("Break &lt;it&gt;") < page.index("Lower the limit")
+
+
+def test_a_live_test_of_ones_own_gets_the_shipped_fixtures_and_is_run(serving):
+    shutil.rmtree(serving.root / "tests/live")
+    serving.replace(serving.toml, 'cases = ["test_limit.py"]', "cases = []")
+    test = (
+        "import pytest\nfrom setups import Setup\n\n\n@pytest.mark.server(Setup('mine'))\n"
+        "def test_mine(vllm, two):\n"
+        "    assert vllm.ask('completion', max_tokens=two).usage.completion_tokens == 2\n"
+    )
+    fixture = "import pytest\n\n\n@pytest.fixture\ndef two():\n    return 2\n"
+    write(serving.root, {"tests/live/test_mine.py": test, "tests/live/conftest.py": fixture})
+    assert serving.check().passed
+    assert [case["id"] for case in serving.steps()["live tests"]["cases"]] == [
+        "test_mine.py::test_mine"
+    ]

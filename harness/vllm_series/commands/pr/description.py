@@ -12,7 +12,7 @@ from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.evidence import Evidence
 from vllm_series.patchfiles import trailers
 from vllm_series.report import text as report_text
-from vllm_series.report.results import Case
+from vllm_series.report.results import Case, tally
 from vllm_series.system import cache
 from vllm_series.system.git import Commit
 
@@ -117,6 +117,13 @@ def _result(submission: Submission) -> str:
         parts.append(f"Linters: {', '.join(f'{c.id} {c.outcome}' for c in proof.linters)}.")
     else:
         parts.append(f"**Missing:** no linter was run. {_plain(found.no_linters)}".rstrip())
+    for row in found.by_patch:
+        if row.number in submission.patches and row.live:
+            before = tally(row.live_before) if row.live_before else "not run"
+            parts.append(
+                f'Live cases of "{_plain(row.subject)}", against a real server. On the unpatched '
+                f"release: {before}. With the whole series: {tally(row.live)}."
+            )
     for accuracy in found.accuracy:
         lines = [
             report_text.headline(claim)

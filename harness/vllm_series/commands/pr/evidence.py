@@ -10,7 +10,7 @@ from vllm_series.checks.own_tests import own_tests
 from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.branch import GENERATED
 from vllm_series.report import results, store
-from vllm_series.report.results import Accuracy, Case, Status
+from vllm_series.report.results import Accuracy, Case, PatchResult, Status
 from vllm_series.runtime import backends
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError
@@ -27,6 +27,8 @@ class Evidence:
     no_tests: str = ""
     no_linters: str = ""
     accuracy: list[Accuracy] = field(default_factory=list)
+    # The last report's row for each patch, if that run was on the series as it is now.
+    by_patch: list[PatchResult] = field(default_factory=list)
 
 
 @dataclass
@@ -79,6 +81,9 @@ class Collector:
             except SeriesError as error:
                 found.no_linters = str(error).partition("\n")[0]
         found.accuracy = self._accuracy(tip.tree)
+        report = store.load(self.checkout.project.report)
+        if report and report.tree == self.checkout.git("rev-parse", "HEAD^{tree}"):
+            found.by_patch = report.patches
         return found
 
     def _accuracy(self, tree: str) -> list[Accuracy]:
