@@ -156,14 +156,14 @@ class Engine(Strict, frozen=True):
 
 class Live(Strict, frozen=True):
     cases: list[str] = []
-    # Slow cases, which only `check --thorough` runs.
-    thorough: list[str] = []
     gpu_variants: dict[str, dict[str, str]] = {}
     traits: list[str] = []
     server_args: list[str] = []
     engines: dict[str, Engine] = {}
     # Further models that the cases load, for `fetch`.
     models: list[str] = []
+    # Slow cases, which only `check --thorough` runs.
+    thorough: list[str] = []
 
     @property
     def all_engines(self) -> dict[str, Engine]:

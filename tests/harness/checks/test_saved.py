@@ -96,7 +96,7 @@ def test_each_part_of_the_setting_is_in_its_key(serving, monkeypatch, tmp_path, 
         case "harness":
             write(tmp_path, {"harness/checks/saved.py": "# Other code."})
             monkeypatch.setattr(saved, "__file__", str(tmp_path / "harness/checks/saved.py"))
-            monkeypatch.setattr(saved, "_harness", saved._harness.__wrapped__)
+            monkeypatch.setattr(saved, "harness", saved.harness.__wrapped__)
     assert key(**changes) != before
 
 

@@ -38,7 +38,7 @@ def test_force_in_the_environment_is_not_force(make):
 def test_every_option_of_every_target_is_reachable_from_make(make):
     for name in cli.cli.commands.keys() - {"run"}:
         options = {param.opts[0][2:] for param in cli.cli.commands[name].params} - {"root"}
-        passed = make(name, *(f"{option.upper()}=x" for option in options))
+        passed = make(name, *(f"{option.upper().replace('-', '_')}=x" for option in options))
         assert set(passed) == {name, *(f"--{option}=x" for option in options)}
 
 

@@ -116,7 +116,7 @@ def test_the_wheel_is_reproducible_and_names_its_series(with_cuda, tmp_path):
     other.ok("wheel", "--backend=cuda", umask=0o077, env={"TZ": "Asia/Tokyo"})
     assert (other.root / "dist" / wheel.name).read_bytes() == wheel.read_bytes()
 
-    other.patch(1).write_bytes(other.patch(1).read_bytes().replace(b"limit = 8", b"limit = 7"))
+    other.replace(other.checkout / "vllm/limits.py", "limit = 8", "limit = 7")
     other.ok("wheel", "--backend=cuda")
     assert len(list(other.root.glob("dist/*.whl"))) == 2
 
