@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vllm_series.checkout import apply, backup, built_links
@@ -100,6 +101,12 @@ def _metadata(checkout: Checkout, version: str, locked: dict[str, str], backend:
     # A git tree has no PKG-INFO, so the lock is all that is known of its needs.
     stated = info.get_all("Requires-Dist", []) if source.exists() else locked
     needs = [r for r in map(Requirement, stated) if r.marker or canonicalize_name(r.name) in locked]
+    for needed in needs:
+        # PKG-INFO speaks for the CUDA build. Another backend may be locked to another version.
+        tested = locked.get(canonicalize_name(needed.name))
+        applies = not needed.marker or needed.marker.evaluate({"extra": ""})
+        if tested and applies and not needed.specifier.contains(tested, prereleases=True):
+            needed.specifier = SpecifierSet(f"=={tested}")
     removed, added = (list(map(Requirement, sorted(s))) for s in _requirements(checkout, backend))
     changed = {canonicalize_name(r.name) for r in (*removed, *added)}
     needs = [
@@ -118,8 +125,8 @@ def _metadata(checkout: Checkout, version: str, locked: dict[str, str], backend:
         )
     del info["Version"], info["Requires-Dist"]
     info["Version"] = version
-    for needed in [*map(str, needs), *backend.requires]:
-        info["Requires-Dist"] = needed
+    for line in [*map(str, needs), *backend.requires]:
+        info["Requires-Dist"] = line
     description = str(info.get_payload())
     info.set_payload("")
     return info.as_string() + description

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -14,7 +15,7 @@ from vllm_series.runtime import cuda, server, uv
 from vllm_series.runtime.job import Job, Torch
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system.git import Git
-from world import LIMITS, ROOT, World, write
+from world import GENERATED, LIMITS, RELEASE, ROOT, World, write
 
 WHERE = "import vllm.limits as m; print(m.chat_limit(), m.__file__)"
 
@@ -188,3 +189,14 @@ def test_a_server_that_names_no_host_gets_loopback_in_a_test_and_only_there(serv
     log = serving.root / "log"
     with server.watch(command, int(command[-1]), log, env=runtime.test_environ(), cwd=serving.root):
         assert "--host 127.0.0.1" in log.read_text()
+
+
+def test_the_wheel_can_be_installed_with_its_own_constraints(tmp_path):
+    stated = GENERATED["PKG-INFO"].replace("pluggy", "pluggy==0.1")
+    world = World(tmp_path / "project", RELEASE | GENERATED | {"PKG-INFO": stated})
+    world.ok("wheel")
+    with zipfile.ZipFile(next(world.root.glob("dist/*.whl"))) as wheel:
+        metadata = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
+    constraints = next(world.root.glob("dist/*constraints.txt")).read_text().split()
+    (needed,) = re.findall(r"Requires-Dist: (pluggy.*)", metadata)
+    assert needed in constraints
