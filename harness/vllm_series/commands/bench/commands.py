@@ -1,13 +1,17 @@
 """The harness's own commands, each run as a user runs it, in a scratch project."""
 
+import itertools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import apply
+from vllm_series.checkout import apply, base
 from vllm_series.commands.bench.measure import Comparison, in_turns, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
@@ -17,6 +21,7 @@ from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
 
 _ROUNDS = 5
+_SIZES = (100, 1000)
 
 
 def _copy(project: Project, root: Path, *, patches: bool = True) -> Project:
@@ -94,32 +99,70 @@ def building(original: Project, scratch: Path) -> list[Comparison]:
     return [Comparison("build after a Python edit / tar, commit, am", build, plain, "at most 1")]
 
 
+@dataclass(frozen=True)
+class _Cost:
+    seconds: float
+    # The memory of the largest single process: the harness, or one of its git commands.
+    gib: float
+
+
+def _cost(project: Project, name: str, *options: str) -> _Cost:
+    command, log = [*_command(project, name), *options], project.root / "bench.log"
+    started = time.perf_counter()
+    with log.open("wb") as stream:
+        child = subprocess.Popen(command, stdout=stream, stderr=stream)
+        _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode:
+        raise process.CommandError(command, child.returncode, process.read_log(log))
+    return _Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / files.GIB)
+
+
 def scaling(original: Project, scratch: Path) -> list[Comparison]:
-    samplers = [s for size in (100, 10) for s in _sized(original, scratch / str(size), size)]
-    apply_100, export_100, apply_10, export_10 = in_turns(samplers, 3)
-    return [
-        Comparison("apply, 100 patches / 10", apply_100, apply_10, "at most 10"),
-        Comparison("export, 100 patches / 10", export_100, export_10, "at most 10"),
-    ]
+    small, large = _SIZES
+    samplers = [_sized(original, scratch / str(size), size) for size in (large, small)]
+    many, few = in_turns(samplers, 3, warm_up=False)
+
+    def of(rounds: list[dict[str, _Cost]], name: str, what: str = "seconds") -> list[float]:
+        return [getattr(costs[name], what) for costs in rounds]
+
+    found, goal = [], f"at most {large // small}"
+    for name in many[0]:
+        title = f"{name}, {large:,} patches / {small}"
+        found.append(Comparison(title, of(many, name), of(few, name), goal))
+        memory = of(many, name, "gib"), of(few, name, "gib")
+        found.append(Comparison(f"peak memory of {title}", *memory, goal, memory=True))
+    for size, rounds in ((small, few), (large, many)):
+        title = f"rebase / apply, {size:,} patches"
+        found.append(Comparison(title, of(rounds, "rebase"), of(rounds, "apply"), "at most 3"))
+    return found
 
 
-def _sized(original: Project, root: Path, size: int) -> list[Callable[[], float]]:
-    """Samplers of apply, and of an export in which every patch is new."""
-    project = _copy(original, root, patches=False)
-    repo = apply.ensure(project).git
-    for number, name in enumerate(repo.names("ls-files", "vllm/*.py")[:size]):
-        with (repo.path / name).open("a") as module:
-            module.write(f"# Patch {number}.\n")
-        repo("commit", "-q", "-m", f"Patch {number}", "--", name)
-    _runner(project, "export")()
+def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, _Cost]]:
+    """Return a sampler that takes `size` one-line patches through each command in turn."""
+    project, loose = _copy(original, root, patches=False), root / "loose"
+    names = apply.ensure(project).git.names("ls-files", "vllm/*.py")
+    lengths = {name: (project.checkout / name).read_bytes().count(b"\n") for name in names}
+    for number, name in zip(range(size), itertools.cycle(n for n in names if lengths[n])):
+        hunk = f"@@ -{lengths[name]},0 +{lengths[name] + 1} @@\n+# Patch {number}.\n"
+        files.write(loose / f"{number}.patch", f"--- a/{name}\n+++ b/{name}\n{hunk}")
+        lengths[name] += 1
+    upstream = base.repository(project.pin).clone(root / "upstream")
+    upstream("checkout", "-q", "--detach", base.TAG)
+    files.write(upstream.path / "NEWS", "A later commit.\n")
+    upstream("add", "NEWS")
+    upstream("commit", "-q", "-m", "Move on")
 
-    def unexport() -> None:
-        tip = repo("rev-parse", "HEAD")
+    def sample() -> dict[str, _Cost]:
         series.store(project.pin.folder, [])
+        for folder in (project.work, project.folder_for("next")):
+            files.remove(folder)
         apply.apply(project)
-        repo("reset", "-q", "--hard", tip)
+        costs = {"import": _cost(project, "import", "--files", str(loose))}
+        costs["export"] = _cost(project, "export")
+        files.remove(project.work)
+        costs["apply"] = _cost(project, "apply")
+        costs["rebase"] = _cost(project, "rebase", "--to", str(upstream.path), "--name", "next")
+        return costs
 
-    return [
-        timed(_runner(project, "apply"), lambda: files.remove(project.work)),
-        timed(_runner(project, "export"), unexport),
-    ]
+    return sample

@@ -39,7 +39,7 @@ class Comparison:
         return ratios[cut], ratios[-1 - cut]
 
     def row(self) -> Sequence[str]:
-        show = "{:.1f} GiB".format if self.memory else _time
+        show = "{:.2g} GiB".format if self.memory else _time
         ours, reference, ratio = map(statistics.median, (self.ours, self.reference, self.ratios))
         spread = "{:.3g} to {:.3g}".format(*self.spread) if len(self.ours) > 1 else "one round"
         return self.what, show(ours), show(reference), f"{ratio:.3g}", spread, self.goal
