@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -153,13 +154,16 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
         tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
     elif bad := [str(n) for n, v in numbered if v.outcome in (Outcome.CONFLICT, Outcome.BLOCKED)]:
-        raise SeriesError(f"patch {console.some(bad, 20)} will not carry over to {found.version}")
+        patches = console.count(len(bad), "patch")
+        raise SeriesError(
+            f"{patches} will not carry over to {found.version}: {console.some(bad, 20)}"
+        )
 
 
 def _verdicts(found: Rebased) -> None:
     header = ["#", "Patch", f"On {found.version}", "Upstream status", "By behaviour"]
     rows = [
-        (str(n), v.subject, v.content.replace(", ", ",\n  "), v.status, v.behaviour)
+        (str(n), v.subject, re.sub(r", (?!\d)", ",\n  ", v.content), v.status, v.behaviour)
         for n, v in enumerate(found.verdicts, start=1)
     ]
     checked = any(verdict.behaviour != "not checked" for verdict in found.verdicts)

@@ -13,9 +13,10 @@ _CUT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 
 # Routes that generate nothing, or a fixed amount that a client cannot choose.
 GENERATES_NOTHING = re.compile(
-    r".*/((de)?tokenize|(de)?render|count_tokens|cancel|embed(dings)?|score|rerank|classify|pooling)"
+    r".*/((de)?tokenize|(de)?render|count_tokens|cancel|abort_requests)"
+    r"|.*/(embed(dings)?|score|rerank|classify|pooling)"
     r"|/(ping|generative_scoring|v1/decisions|v1/systemone|v1/(un)?load_lora_adapter|pause|resume)"
-    r"|/(sleep|wake_up|abort_requests|collective_rpc|checkpoint/.*|v1/fault_tolerance/.*|adapters.*)"
+    r"|/(sleep|wake_up|collective_rpc|checkpoint/.*|v1/fault_tolerance/.*|adapters.*)"
     r"|/(\w*weight\w*|\w+_profile|reset_\w+|release_\w+|\w+_elastic_ep)"
 )
 
