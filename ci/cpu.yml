@@ -19,7 +19,7 @@ jobs:
 
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 120
     strategy:
       fail-fast: false
       matrix:
@@ -28,8 +28,8 @@ jobs:
       PIN: ${{ matrix.pin }}
     steps:
       - uses: actions/checkout@v4
-      - run: make check
-      - run: make prove
+      - run: make check THOROUGH=1
+      - run: make prove HUNKS=1
       - if: always()
         uses: actions/upload-artifact@v4
         with:

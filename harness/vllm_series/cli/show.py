@@ -154,10 +154,8 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
         tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
     elif bad := [str(n) for n, v in numbered if v.outcome in (Outcome.CONFLICT, Outcome.BLOCKED)]:
-        patches = console.count(len(bad), "patch")
-        raise SeriesError(
-            f"{patches} will not carry over to {found.version}: {console.some(bad, 20)}"
-        )
+        count, numbers = console.count(len(bad), "patch"), console.some(bad, 20)
+        raise SeriesError(f"{count} will not carry over to {found.version}: {numbers}")
 
 
 def _verdicts(found: Rebased) -> None:
