@@ -15,7 +15,7 @@ from vllm_series.system.git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, enc
 QUILT = "series"
 
 _MAIL_START = re.compile(
-    rb"^From \S+ +\w{3} \w{3} +\d+ [\d:]+ \d{4}\r?\n(?=[\w-]+: )", re.MULTILINE
+    rb"^From \S+ +\w{3} \w{3} +\d+ [\d:]+ \d{4}[ \t]*\r?\n(?=[\w-]+: )", re.MULTILINE
 )
 # An .eml file, or a quilt patch with a mail's headers: a block of headers with a subject.
 _HEADERS = re.compile(rb"^(?:From|Subject|Date): ", re.MULTILINE)
