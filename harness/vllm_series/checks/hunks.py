@@ -13,9 +13,13 @@ from vllm_series.pins.pin import Pin
 from vllm_series.report.results import Status
 from vllm_series.runtime import backends
 from vllm_series.runtime.warm.start import Pool
-from vllm_series.system import files
+from vllm_series.system import files, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
+
+# Without a hunk, a loop may never end. The tests get this long, and this many times what they took.
+_PATIENCE_SECONDS = 600
+_SLOWDOWN = 10
 
 _NAME_ERROR = re.compile(
     r"^E +(?:ImportError|ModuleNotFoundError|NameError|UnboundLocalError|SyntaxError"
@@ -98,7 +102,14 @@ def judge(
     tests = sorted(
         dict.fromkeys(n.partition("[")[0] for n in passed), key=lambda n: n not in likely
     )
-    for case in unit.run(pin, built, tests, log, gpu=built.on_gpu, options=["--exitfirst"]):
+    limit = _PATIENCE_SECONDS + _SLOWDOWN * sum(case.seconds for case in proof.after)
+    try:
+        cases = unit.run(
+            pin, built, tests, log, gpu=built.on_gpu, options=["--exitfirst"], timeout=limit
+        )
+    except process.TimedOutError:
+        return Hunk(removal.path, removal.line, Need.NEEDED, "a test that no longer ends")
+    for case in cases:
         if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in passed):
             hunk.need = Need.BY_NAME if _NAME_ERROR.search(case.detail) else Need.NEEDED
             hunk.test = case.id

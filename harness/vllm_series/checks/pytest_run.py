@@ -16,7 +16,14 @@ _NO_TESTS = 5
 
 
 def run(
-    python: str, args: Sequence[str], log: Path, *, root: Path, cwd: Path, env: Mapping[str, str]
+    python: str,
+    args: Sequence[str],
+    log: Path,
+    *,
+    root: Path,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float | None = None,
 ) -> list[Case]:
     """Return each test's result. A failure of pytest itself is returned as one more case."""
     xml = log.with_suffix(".xml")
@@ -25,7 +32,7 @@ def run(
     command = [python, "-m", "pytest", "-v", "--tb=short", "--color=no", "-p", "no:cacheprovider"]
     command += [f"--rootdir={root}", f"--junitxml={xml}", "-o", "junit_family=xunit1", *args]
     status = process.run_logged(
-        command, log, cwd=cwd, env=env, check=False, timeout=_TIMEOUT_SECONDS
+        command, log, cwd=cwd, env=env, check=False, timeout=timeout or _TIMEOUT_SECONDS
     )
     cases = _read(xml) if xml.exists() else []
     if status not in (0, _NO_TESTS) and not failures(cases):

@@ -22,7 +22,12 @@ def _outermost(names: Sequence[str]) -> list[str]:
 
 
 def _pytest(
-    pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path, options: Sequence[str]
+    pin: Pin,
+    runtime: Runtime,
+    tests: Sequence[str],
+    log: Path,
+    options: Sequence[str],
+    timeout: float | None = None,
 ) -> tuple[list[Case], list[str]]:
     """Return the results, and the ids of the tests that pytest collected."""
     tree, env, listing = Path(runtime.tree), runtime.test_environ(), log.with_suffix(".json")
@@ -32,7 +37,9 @@ def _pytest(
     args.append("--continue-on-collection-errors")
     args += [str(tree / test) for test in tests]
     folder = tree / pin.config.unit.folder
-    cases = pytest_run.run(runtime.python, args, log, root=tree, cwd=folder, env=env)
+    cases = pytest_run.run(
+        runtime.python, args, log, root=tree, cwd=folder, env=env, timeout=timeout
+    )
     return cases, json.loads(listing.read_text()) if listing.exists() else []
 
 
@@ -45,6 +52,7 @@ def run(
     gpu: bool = False,
     ruled_out: Mapping[str, str] | None = None,
     options: Sequence[str] = (),
+    timeout: float | None = None,
 ) -> list[Case]:
     """Run `tests`. Those that the pin or `ruled_out` say cannot run here come back as skipped.
 
@@ -67,7 +75,7 @@ def run(
     if not wanted:
         return skipped
     options = [*options, *(f"--series-leave-out={name}" for name in left_out)]
-    cases, collected = _pytest(pin, runtime, wanted, log, options)
+    cases, collected = _pytest(pin, runtime, wanted, log, options, timeout)
     if not failures(cases):
         ran = [case.id for case in (*cases, *skipped)]
         never = set(collected) - set(ran)

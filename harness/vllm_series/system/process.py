@@ -46,6 +46,10 @@ _GRACE_SECONDS = 10
 _DISK_FULL = re.compile(rb"No space left on device|Disk quota exceeded|Out of diskspace")
 
 
+class TimedOutError(SeriesError):
+    """A command was ended because it ran for too long."""
+
+
 class CommandError(SeriesError):
     """A command exited with a failure; `output` is what it printed."""
 
@@ -172,7 +176,7 @@ def run_logged(
             status = child.wait(timeout)
         except subprocess.TimeoutExpired:
             message = f"{command[0]} did not finish in {timeout} s:\n{tail(read_log(log))}"
-            raise SeriesError(message, f"The whole output is in {log}") from None
+            raise TimedOutError(message, f"The whole output is in {log}") from None
     if check and status:
         raise CommandError(command, status, read_log(log), f"The whole output is in {log}")
     return status

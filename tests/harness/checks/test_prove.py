@@ -1,6 +1,9 @@
 import pytest
 
+from vllm_series import Project
+from vllm_series.checks import hunks
 from vllm_series.checks.own_tests import own_tests
+from vllm_series.commands import prove
 from vllm_series.system.git import Git
 from world import LIMIT_TEST, LIMITS
 
@@ -105,3 +108,15 @@ def test_each_hunk_must_be_needed_by_a_test(world):
     world.ok("prove", "--patch", "2")
     output = world.refused("prove", "--patch", "2", "--hunks")
     assert "patch 2: no test needs the hunk at vllm/parts.py:34" in output
+
+
+def test_a_hunk_without_which_a_test_never_ends_is_needed(world, monkeypatch):
+    world.commit("Start", {"vllm/parts.py": "STEP = 0\n" + "pass\n" * 8 + "A = 1\n"})
+    loop = "    n = 0\n    while n < 3:\n        n += parts.STEP\n"
+    test = f"from vllm import parts\n\n\ndef test_it():\n    assert parts.A == 2\n{loop}"
+    source = "STEP = 1\n" + "pass\n" * 8 + "A = 2\n"
+    world.commit("Change", {"vllm/parts.py": source, "tests/test_parts.py": test})
+    monkeypatch.setattr(hunks, "_PATIENCE_SECONDS", 5)
+    found = prove.run(Project.open(world.root), "2", None, each_hunk=True).hunks[2]
+    assert [hunk.need for hunk in found] == ["needed", "needed"]
+    assert found[0].test == "a test that no longer ends"
