@@ -1,6 +1,7 @@
 """report.html: one page with no scripts and no outside files."""
 
 import math
+import re
 from pathlib import Path
 
 import jinja2
@@ -8,6 +9,9 @@ import jinja2
 from vllm_series.report import text
 from vllm_series.report.results import Case, Report, Status, error_line, failures, tally
 from vllm_series.system import console
+
+# An upstream status whose detail is a web address, as in `Merged [https://...]`.
+_LINKED = re.compile(r"(\w+) \[(https?://\S+)\]")
 
 
 def render(report: Report) -> str:
@@ -20,7 +24,11 @@ def render(report: Report) -> str:
     )
     env.filters["duration"] = console.duration
     env.globals |= {"ticks": _ticks, "text": text, "tally": tally, "failures": failures}
-    env.globals |= {"error_line": error_line, "worst_first": _worst_first}
+    env.globals |= {
+        "error_line": error_line,
+        "worst_first": _worst_first,
+        "linked": _LINKED.fullmatch,
+    }
     return env.get_template("report.html.j2").render(report=report)
 
 
