@@ -36,6 +36,22 @@ class Target(msgspec.Struct, frozen=True):
     logs: str
 
 
+def _pytest(
+    project: Project, target: Target, cases: Sequence[str], *, shipped_only: bool = False
+) -> list[Case]:
+    if not cases:
+        return []
+    env = environment.inherited() | environment.without_proxy(os.environ)
+    env[VARIABLE] = msgspec.json.encode(target).decode()
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+        suite, log = Path(folder), Path(target.logs, "pytest.log")
+        args = ["-c", str(suite / "pytest.ini")]
+        args += live_suite.assemble(project, suite, shipped_only=shipped_only)
+        args += [f"-n{target.runtime.capacity()}", "--dist=loadgroup", *cases]
+        env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{suite}"
+        return pytest_run.run(sys.executable, args, log, root=suite, cwd=suite, env=env)
+
+
 def run(
     project: Project,
     runtime: Runtime,
@@ -51,17 +67,10 @@ def run(
     settings = replace(settings, traits=[*settings.traits, *traits])
     runtime = runtime.with_variables(variables)
     target = Target(runtime, settings, str(models.fetch(project.model)), str(logs))
-    env = environment.inherited() | environment.without_proxy(os.environ)
-    env[VARIABLE] = msgspec.json.encode(target).decode()
-    env["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        suite = Path(folder)
-        args = ["-c", str(suite / "pytest.ini"), *live_suite.assemble(project, suite)]
-        args += [f"-n{runtime.capacity()}", "--dist=loadgroup", *cases]
-        env["PYTHONPATH"] += f"{os.pathsep}{suite}"
-        found = pytest_run.run(
-            sys.executable, args, logs / "pytest.log", root=suite, cwd=suite, env=env
-        )
+    newer = live_suite.newer_than_copy(project, cases)
+    found = _pytest(project, target, [case for case in cases if case not in newer])
+    elsewhere = replace(target, logs=str(logs / "shipped"))
+    found += _pytest(project, elsewhere, newer, shipped_only=True)
     # xdist appends @group to each id, and finishes them in no fixed order.
     named = [replace(case, id=re.sub(r"@[\w-]+$", "", case.id)) for case in found]
     rank = {case.partition("::")[0]: index for index, case in enumerate(cases)}

@@ -1,6 +1,7 @@
 """The live tests of a project: the shipped ones, with the project's own added to them."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_series.pins.pin import Pin
@@ -21,12 +22,28 @@ def key(project: Project) -> str:
     return files.digest(*map(files.digest_files, _folders(project)))
 
 
-def assemble(project: Project, target: Path) -> list[str]:
-    """Copy the tests into `target`, and return the options that pytest needs for them."""
+def _is_whole_copy(folder: Path) -> bool:
+    return all((folder / name).exists() for name in _WHOLE_COPY)
+
+
+def newer_than_copy(project: Project, cases: Sequence[str]) -> list[str]:
+    """Return the shipped cases that a project's copy of the whole suite lacks.
+
+    They were written for today's fixtures, so they cannot run on the copy's.
+    """
     shipped, *own = _folders(project)
+    if not (own and _is_whole_copy(own[0])):
+        return []
+    paths = {case: case.partition("::")[0] for case in cases}
+    return [c for c, p in paths.items() if (shipped / p).exists() and not (own[0] / p).exists()]
+
+
+def assemble(project: Project, target: Path, *, shipped_only: bool = False) -> list[str]:
+    """Copy the tests into `target`, and return the options that pytest needs for them."""
+    shipped, *own = _folders(project)[: 1 if shipped_only else None]
     skip = shutil.ignore_patterns("__pycache__")
     shutil.copytree(shipped, target, ignore=skip, dirs_exist_ok=True)
-    adds = bool(own) and not all((own[0] / name).exists() for name in _WHOLE_COPY)
+    adds = bool(own) and not _is_whole_copy(own[0])
     if adds:
         (target / "conftest.py").rename(target / f"{_FIXTURES}.py")
     for folder in own:

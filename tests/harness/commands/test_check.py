@@ -163,3 +163,11 @@ def test_a_live_test_of_ones_own_gets_the_shipped_fixtures_and_is_run(serving):
     assert [case["id"] for case in serving.steps()["live tests"]["cases"]] == [
         "test_mine.py::test_mine"
     ]
+
+
+def test_a_copy_of_the_suite_keeps_its_fixtures_and_newer_cases_get_ours(serving):
+    # The stand-in's suite is a whole copy with empty fixtures, and it has no test_smoke.py.
+    serving.replace(serving.toml, '["test_limit.py"]', '["test_limit.py", "test_smoke.py"]')
+    live = serving.check().steps[3]
+    assert live.status == "passed"
+    assert {case.id.partition("::")[0] for case in live.cases} == {"test_limit.py", "test_smoke.py"}
