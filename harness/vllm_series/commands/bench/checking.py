@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
-
-from vllm_series.commands.bench.measure import Comparison, in_turns
+from vllm_series.commands.bench.measure import Comparison, in_turns, memory_of
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project, pins_in
 from vllm_series.system import files, process
 from vllm_series.system.errors import UsageError
@@ -25,16 +23,6 @@ _ROUNDS = 2
 class _Run:
     seconds: float
     peak_gib: float
-
-
-def _memory(pid: int) -> int:
-    """Return the memory of a process's descendants, with each shared page counted once."""
-    total = 0
-    with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                total += child.memory_full_info().pss
-    return total
 
 
 @dataclass(frozen=True)
@@ -54,7 +42,7 @@ class _Clone:
             while child.poll() is None:
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(3)
-                peak = max(peak, _memory(child.pid))
+                peak = max(peak, memory_of(child.pid))
             seconds = time.monotonic() - started
         if child.returncode:
             raise process.CommandError(words, child.returncode, process.read_log(log))

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import apply, base
-from vllm_series.commands.bench.measure import Comparison, in_turns, timed
+from vllm_series.commands.bench.measure import Comparison, in_turns, memory_of, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project
@@ -102,20 +103,22 @@ def building(original: Project, scratch: Path) -> list[Comparison]:
 @dataclass(frozen=True)
 class _Cost:
     seconds: float
-    # The memory of the largest single process: the harness, or one of its git commands.
+    # The most that the harness and its git commands held together, sampled ten times a second.
     gib: float
 
 
 def _cost(project: Project, name: str, *options: str) -> _Cost:
     command, log = [*_command(project, name), *options], project.root / "bench.log"
-    started = time.perf_counter()
-    with log.open("wb") as stream:
-        child = subprocess.Popen(command, stdout=stream, stderr=stream)
-        _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
+    started, peak = time.perf_counter(), 0
+    with process.spawn(command, log) as child:
+        while child.poll() is None:
+            peak = max(peak, memory_of(child.pid))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.1)
+        seconds = time.perf_counter() - started
     if child.returncode:
         raise process.CommandError(command, child.returncode, process.read_log(log))
-    return _Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / files.GIB)
+    return _Cost(seconds, peak / files.GIB)
 
 
 def scaling(original: Project, scratch: Path) -> list[Comparison]:

@@ -5,8 +5,11 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
@@ -48,6 +51,17 @@ class Comparison:
 def _time(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 0.1 else (1e3, "ms") if seconds >= 1e-4 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
+
+
+def memory_of(pid: int) -> int:
+    """Return the memory of a process and its descendants, with each shared page counted once."""
+    total = 0
+    with suppress(psutil.Error):
+        top = psutil.Process(pid)
+        for member in (top, *top.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
 
 
 def timed(
