@@ -38,7 +38,7 @@ def apply(project: Project, *, force: bool = False) -> Checkout:
 
 
 def ensure(project: Project) -> Checkout:
-    """The checkout as it stands, made or refreshed first where that loses nothing."""
+    """Return the checkout. It is made or refreshed first, unless that would lose work."""
     checkout = Checkout(project)
     if not checkout.exists or checkout.synced.switching or checkout.series_changed():
         with project.locked():
@@ -98,7 +98,7 @@ def save_edited_base(project: Project) -> None:
 
 
 def scratch_tree(checkout: Checkout, name: str) -> Git:
-    """A tree of the harness's own with the checkout's commits. It is kept, for its bytecode."""
+    """Return a scratch clone of the checkout. It is kept between runs, to reuse its bytecode."""
     path = checkout.project.work / "trees" / name
     if not path.exists() or any((path / ".git").glob("*.lock")):
         with files.staged(path) as stage:

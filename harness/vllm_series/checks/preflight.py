@@ -93,7 +93,8 @@ def examine_installed(pin: Pin, device: str) -> Findings | None:
 
     On another vendor's device there is nothing that we can ask about the card.
     """
-    cards = gpu.visible() if device == "cuda" else gpu.visible(gpu.STAND_IN) * (device == "cpu")
+    programs = {"cuda": gpu.PROGRAM, "cpu": gpu.STAND_IN}
+    cards = gpu.visible(programs[device]) if device in programs else []
     return _findings(pin, cards[0], "") if cards else None
 
 

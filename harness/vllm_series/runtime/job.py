@@ -15,16 +15,8 @@ from vllm_series.system.git import Git
 
 # The variables, or their beginnings, that change what a compiler or CMake makes.
 _TOOLCHAIN = (
-    *(
-        "CC",
-        "CXX",
-        "CFLAGS",
-        "CPPFLAGS",
-        "LDFLAGS",
-        "CPATH",
-        "C_INCLUDE_PATH",
-        "CPLUS_INCLUDE_PATH",
-    ),
+    *("CC", "CXX", "CFLAGS", "CPPFLAGS", "LDFLAGS"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
     *("LIBRARY_PATH", "CMAKE_", "CUDAFLAGS", "CUDACXX", "CUDAHOSTCXX", "NVCC_", "VLLM_CPU_AVX"),
 )
 

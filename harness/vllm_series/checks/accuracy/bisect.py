@@ -33,10 +33,8 @@ def search(count: int, judge: Callable[[int], bool | None]) -> list[int]:
     good, bad, skipped = 0, count, set[int]()
     while untried := [n for n in range(good + 1, bad) if n not in skipped]:
         number = untried[len(untried) // 2]
-        if skipped & {
-            number - 1,
-            number + 1,
-        }:  # A fault that stops a server seldom lasts one patch.
+        # A fault that stops a server seldom lasts only one patch, so move away from it.
+        if skipped & {number - 1, number + 1}:
             number = untried[len(untried) // 4 if len(skipped) % 2 else -1 - len(untried) // 4]
         verdict = judge(number)
         if verdict is None:

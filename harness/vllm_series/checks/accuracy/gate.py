@@ -39,12 +39,13 @@ class Judge:
         failed = [verdict for verdict in verdicts if not verdict.same]
         reason = "; ".join(verdict.reason for verdict in failed or verdicts)
         excuse = self.outputs_may_differ if comparison.name == plan.FIRST else ""
+        if failed:
+            reason = f"the outputs changed: {reason}"
+            reason += f"; the pin allows it: {excuse}" if excuse else ""
         return Claim(
             f"Same outputs {comparison.name}",
             Status.of(bool(verdicts) and not failed),
-            f"the outputs changed: {reason}" * bool(failed)
-            + reason * (not failed)
-            + f"; the pin allows it: {excuse}" * bool(excuse and failed),
+            reason,
             gated=not excuse,
             difference=failed[0].difference if failed else None,
         )

@@ -62,10 +62,8 @@ class Observer:
         """The folder that is served: the model's own, or a variant with the pin's penalty."""
         original = models.fetch(self.plan.model)
         config = models.generation_config(original)
-        if self.gate.repetition_penalty is None or config.get("repetition_penalty") not in (
-            None,
-            1,
-        ):
+        has_own = config.get("repetition_penalty") not in (None, 1)
+        if self.gate.repetition_penalty is None or has_own:
             return original
         config["repetition_penalty"] = self.gate.repetition_penalty
         return models.variant(original, self.project.work / "eval-model", config)

@@ -216,12 +216,9 @@ def outputs(
         return Verdict(False, f"{'; '.join(reasons)}; {within}", first)
     replies = sum(not reply.error for reply in patched)
     flipped = len(found.greedy_flips) + len(found.sampled_flips)
-    reason = f"{replies} replies" + (
-        f", {places} tokens, largest gap {found.largest:.2g}" * bool(places)
-    )
-    return Verdict(
-        True, f"{reason}, {within}" + f"; noise explains {flipped} flips" * bool(flipped)
-    )
+    compared = f", {places} tokens, largest gap {found.largest:.2g}" if places else ""
+    excused = f"; noise explains {flipped} flips" if flipped else ""
+    return Verdict(True, f"{replies} replies{compared}, {within}{excused}")
 
 
 def changed(before: Mapping[str, Sample], after: Mapping[str, Sample]) -> list[str]:

@@ -178,9 +178,8 @@ def render(submission: Submission, template: str) -> str:
     sections = _sections(submission)
     page = _INSTRUCTION.sub("", re.sub(r"<!--.*?-->[ \t]*\n*", "", template, flags=re.DOTALL))
     if submission.ai_assisted:
-        page = _AI_CHECKBOX.sub(
-            "- [x]", page
-        )  # The trailers state this; the other boxes they don't.
+        # The trailers state this. Nothing tells us whether the other boxes are true.
+        page = _AI_CHECKBOX.sub("- [x]", page)
     headings = list(_headings(page))
 
     def line_under(name: str) -> int | None:

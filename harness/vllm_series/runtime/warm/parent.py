@@ -30,18 +30,8 @@ from typing import Any, NoReturn
 # happen, as we can for Python code.
 _READ_NATIVELY = (
     *("ATEN_", "C10_", "CUDA_", "DNNL_", "GLIBC_", "GLOG_", "GOMP_", "KMP_", "LANG", "LC_", "LD_"),
-    *(
-        "MALLOC_",
-        "MKL_",
-        "NPY_",
-        "OMP_",
-        "ONEDNN_",
-        "OPENBLAS_",
-        "PYTHON",
-        "PYTORCH_",
-        "TORCH",
-        "TZ",
-    ),
+    *("MALLOC_", "MKL_", "NPY_", "OMP_", "ONEDNN_", "OPENBLAS_"),
+    *("PYTHON", "PYTORCH_", "TORCH", "TZ"),
 )
 # Variables that a copy applies itself, or that only the shell sets.
 _FREE = {"PYTHONPATH", "PYTHONUNBUFFERED", "OLDPWD", "PWD", "SHLVL", "_"}
