@@ -136,3 +136,21 @@ def test_one_server_of_a_check_starts_plainly_and_the_others_warm(serving):
     logs = serving.work / "report/logs"
     assert (logs / "accuracy/patched/server.log").read_text().startswith("False")
     assert (logs / "live-tests/log").read_text().startswith("True")
+
+
+@pytest.mark.parametrize(("starts_a_thread", "warm"), [("first", "True"), ("True", "False")])
+def test_a_thread_that_only_the_first_import_starts_does_not_rule_out_forking(
+    pool, tmp_path, starts_a_thread, warm
+):
+    library = f"""
+import pathlib, threading, time
+mark = pathlib.Path(__file__).with_name("imported")
+first = not mark.exists()
+mark.touch()
+if {starts_a_thread}:
+    threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+"""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    write(next(tmp_path.glob("env/lib/python*/site-packages")), {"tidy.py": library})
+    python = pool.python(str(tmp_path / "env/bin/python"), ["gettext", "tidy"], ENV)
+    assert run(python, "-c", WARM) == (0, f"{warm}\n")

@@ -231,14 +231,27 @@ class Server:
                     self.finish(pid)
 
 
-def main() -> None:
-    address, launcher, *libraries = sys.argv[1:]
-    del sys.path[0], sys.argv[1:]
+def _listen(address: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(f"{address}.new")
     listener.listen(64)
     Path(f"{address}.new").rename(address)
-    Server(listener, Preloaded(libraries), launcher).serve()
+    return listener
+
+
+def main() -> None:
+    script, address, launcher, *libraries = sys.argv
+    del sys.path[0], sys.argv[1:]
+    # In a second attempt, the address is the number of the first attempt's open socket.
+    is_retry = address.isdigit()
+    listener = socket.socket(fileno=int(address)) if is_retry else _listen(address)
+    loaded = Preloaded(libraries)
+    if loaded.unsafe_to_fork() and not is_retry:
+        # A library's first import ever can start a thread, as transformers does to tidy its cache.
+        listener.set_inheritable(True)
+        command = [sys.executable, "-u", script, str(listener.fileno()), launcher, *libraries]
+        os.execve(sys.executable, command, loaded.before)
+    Server(listener, loaded, launcher).serve()
 
 
 if __name__ == "__main__":
