@@ -84,8 +84,7 @@ class Runtime(msgspec.Struct, frozen=True):
     def capacity(self, per_core: int = 1) -> int:
         """Return how many test servers to run at once.
 
-        More than one for each core was measured to gain nothing. `per_core` is here only because
-        the first release had it.
+        The harness never sets `per_core`. It is here because the first release had it.
         """
         most = 1 if self.on_gpu else _MOST_SERVERS
         return min(process.parallel_jobs(_GIB_PER_SERVER, per_core), most)
