@@ -21,6 +21,8 @@ from vllm_series.system import files
 
 VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"
+# The folder of the run's slots, for live_slots.py.
+SLOTS_VARIABLE = "SERIES_SLOTS"
 
 _KILLED = re.compile(
     r"exited with status -\d|was not up after|No space left|Address already in use"
@@ -43,9 +45,10 @@ def _pytest(
         return []
     env = environment.inherited() | environment.without_proxy(os.environ)
     env[VARIABLE] = msgspec.json.encode(target).decode()
+    env[SLOTS_VARIABLE] = target.runtime.slots
     with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
         suite, log = Path(folder), Path(target.logs, "pytest.log")
-        args = ["-c", str(suite / "pytest.ini")]
+        args = ["-c", str(suite / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]
         args += live_suite.assemble(project, suite, shipped_only=shipped_only)
         args += [f"-n{target.runtime.capacity()}", "--dist=loadgroup", *cases]
         env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{suite}"

@@ -10,7 +10,7 @@ from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.pins.pin import Pin
 from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import process
+from vllm_series.system import process, slots
 
 _PLUGIN = Path(__file__).with_name("pytest_plugin")
 
@@ -94,7 +94,8 @@ def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path)
 
     def share(index: int) -> list[Case]:
         own = [t for t in tests if any(belongs_to(t, path) for path in paths[index::workers])]
-        return run(pin, runtime, own, logs / f"pytest-{index}.log")
+        with slots.take(runtime.slots):
+            return run(pin, runtime, own, logs / f"pytest-{index}.log")
 
     return [case for cases in process.in_parallel(share, range(workers), workers) for case in cases]
 

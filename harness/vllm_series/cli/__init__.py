@@ -22,6 +22,7 @@ cli.jobs = [editing.JOB, checking.JOB, running.JOB, upkeep.JOB]
 
 
 def _fail(error: BaseException, hint: str, status: int) -> None:
+    console.stop_spinners()
     sys.stdout.flush()
     if options.verbose:
         console.say("".join(traceback.format_exception(error)).rstrip())

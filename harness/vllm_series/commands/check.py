@@ -24,7 +24,7 @@ from vllm_series.report.results import Case, Report, Status, Step
 from vllm_series.runtime import backends, gpu, installed
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.warm.start import Pool
-from vllm_series.system import console, files
+from vllm_series.system import console, files, process, slots
 from vllm_series.system.errors import SeriesError, UsageError
 
 
@@ -92,11 +92,19 @@ class _Run:
         self.store = saved.Store(options.fresh, lambda: not self.edited_meanwhile())
         self.ignored: list[str] = []
         self.ignored_key = ""
+        # While steps run side by side, the folder of the slots that they share.
+        self.slots = ""
+
+    def add(self, name: str) -> Step:
+        self.report.steps.append(step := Step(name))
+        return step
 
     def step(self, name: str, work: Callable[[Step], None]) -> Step:
+        return self.fill(self.add(name), work)
+
+    def fill(self, step: Step, work: Callable[[Step], None]) -> Step:
         """Run and time a step. An error fails the step, and the run goes on."""
-        step, started = Step(name), time.monotonic()
-        self.report.steps.append(step)
+        started = time.monotonic()
         try:
             work(step)
         except SeriesError as error:
@@ -146,12 +154,10 @@ class _Run:
     def all(self) -> None:
         if self.step("apply", self.apply).error or self.step("build", self.build).error:
             return
-        if self.options.tests:
-            self.step("unit tests", self.unit_tests)
-            if self.options.gpu and self.pin.config.unit.gpu:
-                only = ", collected only" if self.report.rehearsal else ""
-                self.step(f"GPU unit tests{only}", self.gpu_tests)
-        self.engine("", Engine({}))
+        if self.can_overlap():
+            self.side_by_side()
+        else:
+            self.one_by_one()
         if self.options.bisect and (gated := self.report.steps[-1]).status == Status.FAILED:
             self.step("bisect", partial(self.bisect, gated))
         if self.options.thorough and (slow := self.pin.config.live.thorough):
@@ -165,6 +171,38 @@ class _Run:
         if edited := self.edited_meanwhile():
             why = f"{console.some(edited)} changed during the run"
             self.report.steps.append(Step("same files throughout", Status.INCONCLUSIVE, why))
+
+    def can_overlap(self) -> bool:
+        options = self.options
+        if not options.tests or options.gpu or options.more_accuracy:
+            return False
+        try:
+            _ = self.unpatched  # Making it takes the pin's lock, which only this thread holds.
+        except SeriesError:
+            return False  # Each step that needs it meets the error again, and reports it.
+        return self.patched.capacity() > 1
+
+    def side_by_side(self) -> None:
+        """Run the tests and the gate at once, so that no core waits for the end of a step."""
+        engine, cases = Engine({}), live_suite.cases(self.project)
+        units, lives, gated = map(self.add, ("unit tests", "live tests", "accuracy"))
+        with (
+            slots.provide(self.patched.capacity()) as self.slots,
+            process.in_background(
+                partial(self.fill, units, self.unit_tests),
+                partial(self.fill, gated, partial(self.accuracy, self.options.accuracy, engine)),
+            ),
+        ):
+            self.fill(lives, partial(self.live_tests, engine, cases, self.options.compare))
+        self.slots = ""
+
+    def one_by_one(self) -> None:
+        if self.options.tests:
+            self.step("unit tests", self.unit_tests)
+            if self.options.gpu and self.pin.config.unit.gpu:
+                only = ", collected only" if self.report.rehearsal else ""
+                self.step(f"GPU unit tests{only}", self.gpu_tests)
+        self.engine("", Engine({}))
 
     def apply(self, step: Step) -> None:
         repo = apply.current(self.project).git
@@ -187,7 +225,7 @@ class _Run:
             own = own_tests(self.checkout.git, self.checkout.synced.base, self.report.tree)
             tests = [*own, *self.pin.config.unit.upstream]
             with console.progress("Unit tests"):
-                warm = self.pool.runtime(self.patched)
+                warm = self.pool.runtime(msgspec.structs.replace(self.patched, slots=self.slots))
                 _record(step, unit.run_shared_out(self.pin, warm, tests, self.logs(step)))
             skipped = [case.id for case in unit.unexcused_skips(step.cases, own)]
             if skipped and step.status == Status.PASSED:
@@ -215,7 +253,7 @@ class _Run:
             step.status = Status.of(not results.failures(cases))
 
     def for_engine(self, runtime: Runtime, engine: Engine) -> Runtime:
-        runtime = runtime.with_variables(engine.env)
+        runtime = msgspec.structs.replace(runtime, slots=self.slots).with_variables(engine.env)
         if self.report.rehearsal and engine.rehearsal:
             plugin = str(self.pin.folder / engine.rehearsal)
             runtime = msgspec.structs.replace(runtime, test_path=[*runtime.test_path, plugin])

@@ -1,6 +1,7 @@
 """Finding or downloading a model's folder, and making variants of it."""
 
 import json
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache as once
@@ -13,6 +14,8 @@ GENERATION_CONFIG = "generation_config.json"
 
 _WEIGHTS = ("*.safetensors", "*.bin")
 _SUPPORT = ["*.json", "*.jinja", "*.model", "*.py", "*.tiktoken", "*.txt"]
+# Steps that run side by side ask for the same model.
+_downloading = threading.Lock()
 
 
 def hub_cache() -> Path:
@@ -42,7 +45,8 @@ def fetch(model: str) -> Path:
         return local.resolve()
     if fetched := _fetched_snapshot(model):
         return fetched
-    return download(model)
+    with _downloading:
+        return download(model)
 
 
 def fetched_hub() -> Path:

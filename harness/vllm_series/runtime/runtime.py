@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vllm_series.runtime import environment, models
-from vllm_series.system import process
+from vllm_series.system import process, slots
 
 HOST = "127.0.0.1"
 # For every server and test that the harness starts itself: loopback only, and no usage reports.
@@ -58,6 +58,8 @@ class Runtime(msgspec.Struct, frozen=True):
     interpreter: str = ""
     packages: str = ""
     tools: str = ""
+    # If set, the folder of slots that its tests share with other steps; see system/slots.py.
+    slots: str = ""
 
     @property
     def python(self) -> str:
@@ -78,14 +80,16 @@ class Runtime(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Text that holds every setting, apart from where the tree and the launcher are."""
-        return repr(replace(self, tree="", launcher=""))
+        """Text that holds every setting, apart from where the tree, launcher and slots are."""
+        return repr(replace(self, tree="", launcher="", slots=""))
 
     def capacity(self, per_core: int = 1) -> int:
         """Return how many test servers to run at once.
 
         The harness never sets `per_core`. It is here because the first release had it.
         """
+        if self.slots:
+            return slots.count(self.slots)
         most = 1 if self.on_gpu else _MOST_SERVERS
         return min(process.parallel_jobs(_GIB_PER_SERVER, per_core), most)
 

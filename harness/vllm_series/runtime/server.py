@@ -95,5 +95,5 @@ def watch(
             server.require_alive()
             if time.monotonic() > deadline:
                 raise ServerError(f"the server was not up after {_START_SECONDS} s", log)
-            time.sleep(0.1)
+            time.sleep(0.03)
         yield server

@@ -2,15 +2,21 @@
 
 import json
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from vllm_series.system import redact
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 
 def say(message: str) -> None:
-    print(redact.for_terminal(message), file=sys.stderr, flush=True)
+    # In one write, so that the lines of two threads cannot mix.
+    print(redact.for_terminal(message) + "\n", end="", file=sys.stderr, flush=True)
 
 
 def out(message: str) -> None:
@@ -47,19 +53,60 @@ def bullets(lines: Iterable[str]) -> str:
     return "".join(f"\n  - {line}" for line in lines)
 
 
+class _Spinners:
+    """One display with a line for each long step, since a terminal can hold only one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._display: Progress | None = None
+
+    @property
+    def possible(self) -> bool:
+        # While the display is up, it stands in for stderr.
+        return self._display is not None or sys.stderr.isatty()
+
+    @contextmanager
+    def showing(self, title: str) -> Iterator[None]:
+        from rich.console import Console
+        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        with self._lock:
+            if self._display is None:
+                text = TextColumn("{task.description}", markup=False)
+                columns = (SpinnerColumn(), text, TimeElapsedColumn())
+                self._display = Progress(*columns, console=Console(stderr=True), transient=True)
+                self._display.start()
+            display = self._display
+            line = display.add_task(redact.for_terminal(title))
+        try:
+            yield
+        finally:
+            with self._lock:
+                display.remove_task(line)
+                if not display.tasks:
+                    display.stop()
+                    self._display = None
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._display:
+                self._display.stop()
+
+
+_spinners = _Spinners()
+
+
+def stop_spinners() -> None:
+    """Give the terminal its cursor back, before an exit that does not wait for other threads."""
+    _spinners.stop()
+
+
 @contextmanager
 def progress(title: str) -> Iterator[None]:
     """Show a long step: a spinner on a terminal, plain lines in a log."""
     started = time.monotonic()
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False))
-        with Progress(
-            *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
-        ) as spinner:
-            spinner.add_task(redact.for_terminal(title))
+    if _spinners.possible:
+        with _spinners.showing(title):
             yield
     else:
         say(f"{title} ...")

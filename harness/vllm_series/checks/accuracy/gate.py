@@ -12,7 +12,7 @@ from vllm_series.pins.gate import Comparison, Expect
 from vllm_series.report.results import Accuracy, Claim, Status, overall
 from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import console, process
+from vllm_series.system import console, process, slots
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ def with_more_noise(
     observer: Observer, runtime: Runtime, request: Request, release: Observed
 ) -> Observed:
     """Add a second server of the release, so that a patch is not blamed for what that does too."""
-    with console.progress("The outputs differ; running the release against itself"):
+    title = "The outputs differ; running the release against itself"
+    with console.progress(title), slots.take(runtime.slots):
         again = observer.release(runtime, request, again=True)
     return Observed(release.replies + again.replies, release.samples + again.samples)
 
@@ -130,10 +131,17 @@ def run(observer: Observer, unpatched: Runtime, patched: Runtime, notes: Sequenc
     _ = observer.inputs  # Download and install now, rather than in each thread.
     jobs = {("old", a): partial(observer.release, unpatched, r) for a, r in old.items()}
     jobs |= {("new", a): partial(observer.run, patched, r, "patched") for a, r in new.items()}
-    # The longest first, so that the cores finish together.
-    order = sorted(jobs, key=lambda key: not (old if key[0] == "old" else new)[key[1]].scored)
+    # The plain start first, as it need not wait for the preload. Then the longest, so that the
+    # cores finish together.
+    asked = {key: (old if key[0] == "old" else new)[key[1]] for key in jobs}
+    order = sorted(jobs, key=lambda key: (not asked[key].plain, not asked[key].scored))
+
+    def in_a_slot(key: tuple[str, tuple[str, ...]]) -> Observed:
+        with slots.take(patched.slots):
+            return jobs[key]()
+
     with console.progress(f"Comparing outputs and lm_eval {task}, unpatched and patched"):
-        results = process.in_parallel(lambda key: jobs[key](), order, patched.capacity())
+        results = process.in_parallel(in_a_slot, order, patched.capacity())
     seen = dict(zip(order, results, strict=True))
     notes = [*notes]
     if dates := sorted(filter(None, (observed.reused for observed in results))):
