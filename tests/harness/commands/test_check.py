@@ -1,12 +1,16 @@
 """`check` passes on a stand-in vLLM. Then each step is broken in turn, and every output says so."""
 
 import shutil
+import time
+from itertools import accumulate
 
 import pytest
 
 import vllm_series
 from vllm_series.commands import check
 from vllm_series.report.results import Status
+from vllm_series.runtime import runtime
+from vllm_series.system import process
 from world import write
 
 QUICK = ("--compare=0", "--limit=150")
@@ -66,6 +70,34 @@ def test_one_broken_step_fails_the_run_in_every_output(serving, step, fault):
     assert [name for name in steps if steps[name]["status"] != "passed"] == [step]
     assert not serving.report()["passed"] and serving.junit_failures() == {step}
     assert "vLLM 1.0: failed</title>" in (serving.work / "report/report.html").read_text()
+
+
+# It notes when it runs, and lasts long enough for a neighbour to start.
+TIMED_TEST = """import time
+
+
+def test_timed():
+    with open({log!r}, "a") as log:
+        log.write("+")
+        log.flush()
+        time.sleep(2)
+        log.write("-")
+"""
+
+
+@pytest.mark.skipif(process.parallel_jobs(5) < 2, reason="needs room for two servers")
+def test_steps_overlap_within_the_machines_capacity(serving, monkeypatch):
+    monkeypatch.setattr(runtime, "_MOST_SERVERS", 2)
+    log = serving.root / "running"
+    test = TIMED_TEST.format(log=str(log))
+    serving.commit("Mine", {"tests/test_a.py": test, "tests/test_b.py": test})
+    write(serving.root, {"tests/live/test_a.py": test, "tests/live/test_b.py": test})
+    started = time.monotonic()
+    report = serving.check()
+    assert report.passed and [step.name for step in report.steps] == STEPS
+    assert sum(step.seconds for step in report.steps) > time.monotonic() - started
+    at_once = list(accumulate(1 if mark == "+" else -1 for mark in log.read_text()))
+    assert len(at_once) == 8 and max(at_once) <= 2
 
 
 def test_a_step_that_sets_no_status_is_no_pass(serving, monkeypatch):
