@@ -57,6 +57,20 @@ def test_rebase_takes_the_new_releases_versions_and_keeps_the_users(tmp_path):
     }
 
 
+@pytest.mark.parametrize("rev", ["v0.2.0", '"v0.2.0"', "0123abc  # frozen: v0.2.0"])
+def test_rebase_takes_a_linters_version_from_pre_commit(tmp_path, rev):
+    def hooks(rev):
+        config = f"repos:\n- repo: https://example.invalid/ruff-pre-commit\n  rev: {rev}\n"
+        return RELEASE | {".pre-commit-config.yaml": config}
+
+    world = World(tmp_path / "p", hooks("v0.1.0"))
+    world.replace(
+        world.toml, "[environments.cpu]\n", '[environments.cpu]\npackages = ["ruff==0.1.0"]\n'
+    )
+    world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", hooks(rev)))
+    assert settings(world, "2.0")["environments"]["cpu"]["packages"] == ["ruff==0.2.0"]
+
+
 def test_the_pipeline_reports_once_for_each_release(tmp_path):
     scripts = {
         "series": """case "$*" in *--json*) printf '{"to": "%s"}' $RELEASE;; esac; exit 1""",

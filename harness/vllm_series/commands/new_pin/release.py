@@ -10,12 +10,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from vllm_series.checkout import base
+from vllm_series.pins import pre_commit
 from vllm_series.pins.pin import Pin
 from vllm_series.runtime import locks
 from vllm_series.system.git import Git, decode
-
-# The repository of a pre-commit hook is named for its package, with one of these.
-_HOOK_AFFIX = re.compile(r"^mirrors-|-pre-commit$")
 
 
 def name_of(requirement: str) -> str:
@@ -57,10 +55,10 @@ class Release:
         for kind in ("common", "cuda", "cpu", "build", "lint", "test"):
             for path in (path for path in listed if path.endswith(f"{kind}.txt")):
                 lines += [line.partition(" #")[0] for line in (self.read(path) or "").split("\n")]
-        hooks = self.read(".pre-commit-config.yaml") or ""
+        hooks = self.read(pre_commit.FILE_NAME) or ""
         lines += re.findall(r"[\w-]+==[\w.]+", hooks)
-        for repository, version in re.findall(r"repo: \S+/([\w-]+)\s+rev: v?(\d[\w.]*)", hooks):
-            lines.append(f"{_HOOK_AFFIX.sub('', repository)}=={version}")
+        pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
+        lines += [f"{tool}=={version}" for tool, version in pinned]
         found: dict[str, Requirement] = {}
         for line in lines:
             with suppress(InvalidRequirement):

@@ -1,17 +1,16 @@
 """Upstream's rules for a pull request, read from the tree that it is for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
 from msgspec.structs import replace
 
 from vllm_series.patchfiles import trailers
+from vllm_series.pins import pre_commit
 from vllm_series.pins.pin import Environment, Pin
 from vllm_series.runtime import locks
 from vllm_series.system import files, git, hints, process
-from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, Commit
 
 _GUIDES = ("docs/contributing/*.md", "docs/source/contributing/*", "CONTRIBUTING.md")
@@ -66,32 +65,12 @@ def authorship_problems(tree: Path, commits: Sequence[Commit]) -> list[str]:
     return problems
 
 
-def _hook_versions(config: Path) -> Iterator[tuple[str, str]]:
-    """Yield the tool and version of each pre-commit hook that is pinned to a release."""
-
-    def entries(node: object) -> dict[str, yaml.Node]:
-        return {k.value: v for k, v in node.value} if isinstance(node, yaml.MappingNode) else {}
-
-    text = _read(config)
-    try:
-        repos = entries(yaml.compose(text, yaml.SafeLoader)).get("repos")
-    except yaml.YAMLError as error:
-        raise SeriesError(f"{config} is not YAML: {error}") from None
-    for repo in map(entries, repos.value if repos else ()):
-        if {"repo", "rev"} <= repo.keys():
-            tool = repo["repo"].value.rstrip("/").rpartition("/")[2].removesuffix(".git")
-            # `pre-commit autoupdate --freeze` writes a commit id, and the version in a comment.
-            frozen = re.match(r" *# frozen: (\S+)", text[repo["rev"].end_mark.index :])
-            version = (frozen[1] if frozen else repo["rev"].value).removeprefix("v")
-            if re.fullmatch(r"[\d.]+", version):
-                yield tool.removeprefix("mirrors-").removesuffix("-pre-commit"), version
-
-
 def linter_versions(tree: Path) -> dict[str, str]:
     """Return the version of each linter that the tree asks for."""
     lines = _read(tree / "requirements-lint.txt") + "\n" + _read(tree / "requirements/lint.txt")
     pinned = re.findall(r"^([\w.-]+)==(\S+)", lines, re.MULTILINE)
-    hooks = _hook_versions(tree / ".pre-commit-config.yaml")
+    config = tree / pre_commit.FILE_NAME
+    hooks = pre_commit.hook_versions(_read(config), str(config))
     return {name.lower(): version for name, version in (*pinned, *hooks)}
 
 
@@ -112,6 +91,6 @@ def with_tree_linters(pin: Pin, tree: Path, scratch: Path) -> Pin:
 
 def own_checker(tree: Path) -> str | None:
     """Return the command that runs all of upstream's checks, which are more than ours."""
-    if (tree / ".pre-commit-config.yaml").exists():
+    if (tree / pre_commit.FILE_NAME).exists():
         return "pre-commit run --from-ref {base} --to-ref HEAD"
     return "./format.sh" if (tree / "format.sh").exists() else None
