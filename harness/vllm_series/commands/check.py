@@ -1,86 +1,32 @@
 """The `check`, `eval` and `test-gpu` commands: their steps, and the report that those fill."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import Checkout, ignored_in
-from vllm_series.checks import by_patch, live, live_suite, preflight, saved, unit
+from vllm_series.checks import by_patch, live, live_suite, saved, unit
 from vllm_series.checks.accuracy import bisect, gate
 from vllm_series.checks.accuracy import plan as planning
 from vllm_series.checks.accuracy.observe import Observer
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.own_tests import own_tests
-from vllm_series.pins.pin import Cuda, Engine
+from vllm_series.commands.check_options import Options, gpu_options, plan
+from vllm_series.pins.pin import Engine
 from vllm_series.pins.project import Project
 from vllm_series.report import results, store, text
 from vllm_series.report.results import Case, Report, Status, Step
-from vllm_series.runtime import backends, gpu, installed
+from vllm_series.runtime import backends, gpu
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process, slots
 from vllm_series.system.errors import SeriesError, UsageError
 
-
-@dataclass(frozen=True)
-class Options:
-    backend: str | None
-    accuracy: Plan
-    # Run the unit and live tests, and not only the gate.
-    tests: bool = True
-    # Run the live cases on the unpatched release too, for the report.
-    compare: bool = True
-    # Run the pin's GPU tests, and the live tests and the gate for each of its engines.
-    gpu: bool = False
-    # Reuse no saved result.
-    fresh: bool = False
-    # If the gate fails, find the first patch at which it does.
-    bisect: bool = False
-    # Also run the pin's slow live cases.
-    thorough: bool = False
-    # Further runs of the gate, on other tasks or models.
-    more_accuracy: Sequence[Plan] = ()
-    # What the preflight of `test-gpu` found.
-    findings: preflight.Findings | None = None
-
-
-def plan(project: Project, **choices: Any) -> Plan:
-    """Check the gate's options. One that is None gets its default."""
-    return planning.plan(project, **{k: value for k, value in choices.items() if value is not None})
-
-
-def gpu_options(project: Project, backend: str | None, **choices: Any) -> Options:
-    """Run the preflight of `test-gpu`, and return its options.
-
-    The gate runs as it does in `check`, and then on the GPU's own task and model. A rehearsal
-    leaves that second run out unless a task or a model is chosen, as it takes a CPU hours.
-    """
-    backend = backend or backends.first_named(project.pin, on_gpu=True) or "cuda"
-    wanted = project.defaults.gpu
-    chosen = {key: value for key, value in choices.items() if value is not None}
-    large = {"model": wanted.model, "task": wanted.task} | chosen
-    downloads = {wanted.model: wanted.download_gib} if large["model"] == wanted.model else {}
-    if python := installed.python_of(backend):
-        installed.require_version(project.pin, python)
-        real = installed.device(python) != "cpu"
-        findings = preflight.examine_installed(project.pin, installed.device(python))
-    else:
-        real = isinstance(project.pin.backend(backend), Cuda)
-        findings = preflight.examine(project.pin, backend, downloads)
-    if not real and not {"model", "task"} & chosen.keys():
-        return Options(backend, plan(project, **chosen), gpu=True, findings=findings)
-    second = plan(project, **(large if real else {"task": wanted.task} | chosen))
-    design = {key: chosen.get(key) for key in ("alpha", "power", "margin")}
-    usual = plan(project, **design)
-    if (second.model, second.dataset.task) == (usual.model, usual.dataset.task):
-        return Options(backend, second, gpu=True, findings=findings)
-    return Options(backend, usual, gpu=True, more_accuracy=[second], findings=findings)
+__all__ = ["Options", "gpu_options", "plan", "run"]
 
 
 class _Run:
