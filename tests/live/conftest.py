@@ -15,7 +15,7 @@ import msgspec
 import pytest
 
 from client import Client
-from setups import Setup
+from setups import SMALL_CONTEXT, Setup
 from vllm_series.checks import live
 from vllm_series.runtime import models, server
 from vllm_series.system import files, process
@@ -71,6 +71,10 @@ def tool_server(folder):
         yield f"{server.HOST}:{port}"
 
 
+def small_server_args():
+    return [] if target().runtime.on_gpu else target().live.small_cpu_server_args
+
+
 @contextmanager
 def serving(setup):
     folder, model = prepare(setup)
@@ -78,6 +82,7 @@ def serving(setup):
     args = ["--max-model-len", str(setup.context), *setup.args]
     if not setup.model:  # With requests logged, 0.35.0 fails on any that holds an audio file.
         args += target().live.server_args
+        args += small_server_args() if setup.context <= SMALL_CONTEXT else []
     plugin = Path(__file__).with_name("plugin")
     env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
     env = env if setup.plugin else {}
@@ -201,3 +206,9 @@ def engine_args():
     """The flags that this backend needs in order to start."""
     runtime = target().runtime
     return [*runtime.serve_args, *runtime.test_serve_args, "--max-model-len", "512"]
+
+
+@pytest.fixture
+def small_engine_args(engine_args):
+    """As `engine_args`, with the small context."""
+    return [*engine_args[:-1], str(SMALL_CONTEXT), *small_server_args()]

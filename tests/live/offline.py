@@ -22,7 +22,7 @@ def main():
     found = {
         "generate": first,
         "chat": length(llm.chat([{"role": "user", "content": "Tell me a very long story."}])),
-        "explicit": length(llm.generate(prompt, SamplingParams(max_tokens=30, ignore_eos=True))),
+        "explicit": length(llm.generate(prompt, SamplingParams(max_tokens=6, ignore_eos=True))),
         "top_k": llm.get_default_sampling_params().top_k,
     }
     Path("result.json").write_text(json.dumps(found))

@@ -2,8 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 
 CONTEXT = 512
+# Several tests fill the context, and reading a prompt is much of a CPU's work.
+SMALL_CONTEXT = 160
 
 # As Qwen2.5-Instruct ships them.
 QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1}
@@ -12,8 +15,8 @@ QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1
 LETTERS = "A B C D E F"
 H, J, Z = 407, 530, 1777
 END_OF_TURN = 2
-# As a chat message it leaves about 40 tokens of the context, so an unlimited reply ends soon.
-LONG = "word " * 440
+# As a chat message it leaves about 40 tokens of the small context, so an unlimited reply ends soon.
+LONG = "word " * (SMALL_CONTEXT - 72)
 # Three stop ids, as Llama-3.1-Instruct has.
 STOPS = {"eos_token_id": [END_OF_TURN, H, Z]}
 
@@ -35,6 +38,9 @@ class Setup:
     plugin: bool = True
 
 
+small = partial(Setup, context=SMALL_CONTEXT)
+
+
 def override(**values):
     return ("--override-generation-config", json.dumps(values))
 
@@ -49,15 +55,25 @@ def folder(**values):
 
 AUTO = ("--generation-config", "auto")
 CAP = 8
-MODEL_CAP = 24
+# Two limits for a model's file: one above 16, the default length of a completion, and one below.
+MODEL_CAP = 18
+LOW_MODEL_CAP = 4
+# With this variable, plugin/platform_limit.py allows that many tokens in all to prompts near it.
+PLATFORM_LIMIT = 55
 
-PLAIN = Setup("plain", QWEN, AUTO)
-NO_FLAGS = Setup("no-flags", {**QWEN, **STOPS, "max_new_tokens": MODEL_CAP})
-VLLM_DEFAULTS = Setup("vllm-defaults", NO_FLAGS.model_file, ("--generation-config", "vllm"))
-CAPPED = Setup("capped", {**QWEN, **STOPS}, **folder(max_new_tokens=CAP, min_p=0.05))
-OVERRIDDEN = Setup(
+PLAIN = small("plain", QWEN, AUTO)
+NO_FLAGS = small("no-flags", {**QWEN, **STOPS, "max_new_tokens": MODEL_CAP})
+_LOW_CAP_FILE = {**QWEN, **STOPS, "max_new_tokens": LOW_MODEL_CAP}
+VLLM_DEFAULTS = small("vllm-defaults", _LOW_CAP_FILE, ("--generation-config", "vllm"))
+CAPPED = small(
+    "capped",
+    {**QWEN, **STOPS},
+    **folder(max_new_tokens=CAP, min_p=0.05),
+    env={"SERIES_PLATFORM_LIMIT": str(PLATFORM_LIMIT)},
+)
+OVERRIDDEN = small(
     "overridden",
-    NO_FLAGS.model_file,
+    _LOW_CAP_FILE,
     (
         *AUTO,
         *override(
@@ -73,7 +89,7 @@ OVERRIDDEN = Setup(
         ),
     ),
 )
-FROM_YAML = Setup(
+FROM_YAML = small(
     "from-yaml",
     QWEN,
     ("--config", "server.yaml"),
@@ -100,11 +116,11 @@ POLICY = Setup(
         b"override-generation-config: {top_k: 5}\n"
     },
 )
-WHOLE_FLOATS = Setup("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
-FROM_NOTEPAD = Setup(
+WHOLE_FLOATS = small("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
+FROM_NOTEPAD = small(
     "from-notepad", b'\xef\xbb\xbf{\r\n"top_k": 50,\r\n"_note": "caf\xc3\xa9"\r\n}\r\n', AUTO
 )
-MALFORMED = Setup("malformed", b'{\n"temperature": 0.7\n"top_k": 5\n}\n', AUTO)
+MALFORMED = small("malformed", b'{\n"temperature": 0.7\n"top_k": 5\n}\n', AUTO)
 SPEECH_CAP = 4
 SPEECH = Setup(
     "speech", args=override(max_new_tokens=SPEECH_CAP), model="openai/whisper-tiny", context=448

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from client import APIS, tokens, usage
-from setups import CAP, CAPPED, CONTEXT, LONG, MODEL_CAP
+from setups import CAP, CAPPED, LONG, LOW_MODEL_CAP, SMALL_CONTEXT
 
 capped = pytest.mark.server(CAPPED)
 
@@ -62,13 +62,13 @@ def test_the_cap_applies_before_the_context_check(vllm, api):
 @pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_even_when_lowered_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
-        vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=40)
+        vllm.ask("completion", tokens(SMALL_CONTEXT - 4), max_tokens=40)
 
 
 @capped
 def test_context_left_can_be_the_least(vllm):
-    reply = vllm.ask("chat", "word " * 478)
-    assert reply.usage.completion_tokens == CONTEXT - reply.usage.prompt_tokens < CAP
+    reply = vllm.ask("chat", "word " * (SMALL_CONTEXT - 34))
+    assert reply.usage.completion_tokens == SMALL_CONTEXT - reply.usage.prompt_tokens < CAP
 
 
 @capped
@@ -90,7 +90,7 @@ def test_a_folder_replaces_the_models_defaults(vllm, api):
     assert vllm.params(api).items() >= {"min_p": 0.05, "temperature": 1, "top_p": 1}.items()
 
 
-def test_run_batch(python, engine_args):
+def test_run_batch(python, small_engine_args):
     messages = [{"role": "user", "content": LONG}]
     body = {"model": "model", "messages": messages, "ignore_eos": True}
     batch = [
@@ -98,7 +98,7 @@ def test_run_batch(python, engine_args):
         for n, more in enumerate([{}, {"max_tokens": 20}, {"max_tokens": 3}])
     ]
     output = python(
-        *("-m", "vllm.entrypoints.openai.run_batch", "--model", "model", *engine_args),
+        *("-m", "vllm.entrypoints.openai.run_batch", "--model", "model", *small_engine_args),
         *("-i", "in.jsonl", "-o", "out.jsonl", *CAPPED.args),
         files={**CAPPED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
         writes="out.jsonl",
@@ -109,9 +109,11 @@ def test_run_batch(python, engine_args):
     assert used == {"0": CAP, "1": CAP, "2": 3}
 
 
-def test_offline_llm_takes_the_cap_as_its_default_only(python, engine_args):
+def test_offline_llm_takes_the_cap_as_its_default_only(python, small_engine_args):
     script = Path(__file__).with_name("offline.py")
     # No request can set ignore_eos here, so the replies must not be left to chance.
-    model_file = {"top_k": 1, "max_new_tokens": MODEL_CAP}
-    found = json.loads(python(script, *engine_args, model_file=model_file, writes="result.json"))
-    assert found == {"generate": MODEL_CAP, "chat": MODEL_CAP, "explicit": 30, "top_k": 1}
+    model_file = {"top_k": 1, "max_new_tokens": LOW_MODEL_CAP}
+    found = json.loads(
+        python(script, *small_engine_args, model_file=model_file, writes="result.json")
+    )
+    assert found == {"generate": LOW_MODEL_CAP, "chat": LOW_MODEL_CAP, "explicit": 6, "top_k": 1}

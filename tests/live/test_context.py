@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from client import APIS, tokens, usage
-from setups import CONTEXT, LETTERS, PLAIN
+from setups import LETTERS, PLAIN, SMALL_CONTEXT
 
 pytestmark = pytest.mark.server(PLAIN)
 
@@ -25,15 +25,15 @@ def test_completions_default_to_16_tokens(vllm):
 
 @pytest.mark.only("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_the_context_is_lowered(vllm):
-    assert usage(vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)) == (4, "length")
+    assert usage(vllm.ask("completion", tokens(SMALL_CONTEXT - 4), max_tokens=5)) == (4, "length")
 
 
 @pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_the_context_is_a_400(vllm):
-    with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
-        vllm.ask("completion", tokens(CONTEXT - 4), max_tokens=5)
+    with pytest.raises(openai.BadRequestError, match=str(SMALL_CONTEXT)):
+        vllm.ask("completion", tokens(SMALL_CONTEXT - 4), max_tokens=5)
 
 
 def test_chat_without_max_tokens_fills_the_context(vllm):
-    reply = vllm.ask("chat", "word " * 470)
-    assert (reply.usage.total_tokens, reply.choices[0].finish_reason) == (CONTEXT, "length")
+    reply = vllm.ask("chat", "word " * (SMALL_CONTEXT - 42))
+    assert (reply.usage.total_tokens, reply.choices[0].finish_reason) == (SMALL_CONTEXT, "length")

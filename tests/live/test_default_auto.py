@@ -3,7 +3,7 @@
 import pytest
 
 from client import APIS, usage
-from setups import LONG, MODEL_CAP, NO_FLAGS, QWEN, VLLM_DEFAULTS, H
+from setups import LONG, LOW_MODEL_CAP, MODEL_CAP, NO_FLAGS, QWEN, VLLM_DEFAULTS, H
 
 no_flags = pytest.mark.server(NO_FLAGS)
 vllm_defaults = pytest.mark.server(VLLM_DEFAULTS)
@@ -48,8 +48,9 @@ def test_a_request_may_exceed_the_models_max_new_tokens(vllm):
 @vllm_defaults
 @pytest.mark.parametrize("api", APIS)
 def test_vllm_means_vllms_own_defaults(vllm, api):
-    found = vllm.params(api, max_tokens=MODEL_CAP + 2)
-    expected = {"temperature": 1, "top_p": 1, "repetition_penalty": 1, "max_tokens": MODEL_CAP + 2}
+    asked = LOW_MODEL_CAP + 2
+    found = vllm.params(api, max_tokens=asked)
+    expected = {"temperature": 1, "top_p": 1, "repetition_penalty": 1, "max_tokens": asked}
     assert found.items() >= expected.items()
     assert found["top_k"] <= 0
 

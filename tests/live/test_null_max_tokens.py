@@ -3,7 +3,7 @@
 import pytest
 
 from client import tokens, usage
-from setups import CAP, CAPPED, CONTEXT, PLAIN
+from setups import CAP, CAPPED, PLAIN, SMALL_CONTEXT
 
 
 @pytest.mark.server(PLAIN)
@@ -15,11 +15,14 @@ def test_it_is_the_same_as_leaving_the_field_out(vllm):
 @pytest.mark.server(PLAIN)
 @pytest.mark.unless("null-is-16")
 def test_it_runs_to_the_end_of_the_context(vllm):
-    prompt = tokens(CONTEXT - 20)
+    prompt = tokens(SMALL_CONTEXT - 20)
     assert usage(vllm.ask("completion", prompt, max_tokens=None)) == (20, "length")
     assert vllm.streamed("completion", prompt, max_tokens=None) == (20, "length")
 
 
 @pytest.mark.server(CAPPED)
 def test_the_cap_still_holds(vllm):
-    assert usage(vllm.ask("completion", tokens(CONTEXT - 20), max_tokens=None)) == (CAP, "length")
+    assert usage(vllm.ask("completion", tokens(SMALL_CONTEXT - 20), max_tokens=None)) == (
+        CAP,
+        "length",
+    )

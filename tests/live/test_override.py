@@ -5,7 +5,7 @@ import re
 import pytest
 
 from client import APIS, usage
-from setups import MODEL_CAP, OVERRIDDEN, J, override
+from setups import LOW_MODEL_CAP, OVERRIDDEN, J, override
 
 overridden = pytest.mark.server(OVERRIDDEN)
 
@@ -26,7 +26,8 @@ def test_null_removes_a_key(vllm):
 
 @overridden
 def test_null_lifts_the_models_cap(vllm):
-    assert usage(vllm.ask("completion", max_tokens=MODEL_CAP + 2)) == (MODEL_CAP + 2, "length")
+    asked = LOW_MODEL_CAP + 2
+    assert usage(vllm.ask("completion", max_tokens=asked)) == (asked, "length")
 
 
 @overridden
@@ -45,7 +46,7 @@ def test_eos_token_id_replaces_the_files(vllm):
 @overridden
 @pytest.mark.unless("override-ignores-eos")
 def test_the_tokenizers_own_stop_token_still_counts(vllm):
-    reply = vllm.ask("chat", "Say hello.", temperature=0, max_tokens=100, ignore_eos=False)
+    reply = vllm.ask("chat", "Hello", temperature=0, max_tokens=100, ignore_eos=False)
     assert (reply.choices[0].finish_reason, reply.choices[0].stop_reason) == ("stop", None)
 
 

@@ -164,6 +164,8 @@ class Live(Strict, frozen=True):
     models: list[str] = []
     # Slow cases, which only `check --thorough` runs.
     thorough: list[str] = []
+    # More arguments for a CPU server with the shipped tests' small context, to start it sooner.
+    small_cpu_server_args: list[str] = []
 
     @property
     def all_engines(self) -> dict[str, Engine]:

@@ -1,8 +1,12 @@
-"""A vLLM plugin for the live tests: a platform that limits only prompts of 190 to 210 tokens."""
+"""A vLLM plugin for the live tests: a platform that limits only prompts within 10 of its limit."""
+
+import os
+
+LIMIT = int(os.environ.get("SERIES_PLATFORM_LIMIT", "200"))
 
 
 def get_max_output_tokens(self, prompt_len):
-    return 200 - prompt_len if 190 <= prompt_len <= 210 else 10**9
+    return LIMIT - prompt_len if abs(prompt_len - LIMIT) <= 10 else 10**9
 
 
 def register():
