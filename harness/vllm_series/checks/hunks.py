@@ -60,9 +60,9 @@ class Removal:
 
 def removals(pin: Pin, repo: Git, proof: Proof) -> Iterator[Removal]:
     """Yield the patch file's hunks in the package and in its kernels."""
-    source = tuple(f"{name.rstrip('/')}/" for name in ("vllm", *pin.config.native_paths))
     for path in proof.changed:
-        if not f"{path}/".startswith(source) or wording.is_documentation(path):
+        is_source = path.startswith("vllm/") or pin.config.is_native(path)
+        if not is_source or wording.is_documentation(path):
             continue
         old, new = (repo.read(revision, path) for revision in (proof.old, proof.new.id))
         versions: list[tuple[int, bytes | None]] = [(1, old)] * (old != new)

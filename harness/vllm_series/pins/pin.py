@@ -222,6 +222,10 @@ class Config(Strict, frozen=True):
             if backend.environment not in self.environments:
                 raise ValueError(f"backend {name} needs [environments.{backend.environment}]")
 
+    def is_native(self, path: str) -> bool:
+        """Whether a file of the tree is one of those from which the kernels are built."""
+        return any(f"{path}/".startswith(f"{name.rstrip('/')}/") for name in self.native_paths)
+
 
 @dataclass(frozen=True)
 class Pin:

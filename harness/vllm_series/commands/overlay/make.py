@@ -55,9 +55,8 @@ def make(project: Project) -> tuple[Path, Path]:
 
 def _require_python_only(project: Project, repo: Git, base: str, tree: str) -> None:
     changed = repo.changed(base, tree)
-    native = tuple(f"{path.rstrip('/')}/" for path in project.pin.config.native_paths)
     wheel = hints.command("wheel")
-    if kernels := [path for path in changed if f"{path}/".startswith(native)]:
+    if kernels := [path for path in changed if project.pin.config.is_native(path)]:
         raise SeriesError(
             f"an overlay cannot change kernels or the build, as the series does in "
             f"{console.some(kernels)}",
