@@ -178,6 +178,8 @@ class Bench(Strict, frozen=True):
 
     # The file that is edited before a `check` is timed.
     edit: str = "vllm/__init__.py"
+    # How many times that `check` is timed.
+    edit_rounds: Annotated[int, Meta(ge=1)] = 2
     # Arguments that switch the series' limits on, for a server that is timed against one without.
     limits: list[str] = []
     # Scripts in the pin's folder, by name. Each prints one JSON object: what it timed, in seconds.

@@ -16,8 +16,6 @@ from vllm_series.system import files, process
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
 
-_ROUNDS = 2
-
 
 @dataclass(frozen=True)
 class _Run:
@@ -83,9 +81,10 @@ def checking(original: Project, scratch: Path) -> list[Comparison]:
         return Comparison(f"peak memory, {what} / the same", new, old, "at most 1.2", memory=True)
 
     cold = both(lambda clone: clone.run("check"), 1)
-    edited = both(lambda clone: clone.check_after_editing(original.pin.config.bench.edit), _ROUNDS)
+    settings = original.pin.config.bench
+    edited = both(lambda clone: clone.check_after_editing(settings.edit), settings.edit_rounds)
     # The earlier harness reuses no result of the patched tree, so it is as slow with no edit.
-    unchanged = [ours.run("check") for _ in range(_ROUNDS)]
+    unchanged = [ours.run("check") for _ in range(settings.edit_rounds)]
     proved = both(lambda clone: clone.run("prove"), 1)
     return [
         row("check from an empty cache", cold, "at most 0.6"),
