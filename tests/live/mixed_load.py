@@ -7,7 +7,7 @@ import anthropic
 import openai
 
 from routes import MESSAGES
-from setups import CAP, REQUEST_CAP
+from setups import POLICY_CAP, REQUEST_CAP
 from vllm_series.runtime.server import MODEL_NAME
 
 LIMITED = "vllm:request_output_limited_total"
@@ -48,7 +48,7 @@ async def _message(clients, asked, _):
 async def _dropped(clients, *_):
     """It asks for no more than the cap, so it must not be counted however far it got."""
     async with await clients[0].completions.create(
-        model=MODEL_NAME, prompt="1, 2,", max_tokens=CAP, stream=True
+        model=MODEL_NAME, prompt="1, 2,", max_tokens=POLICY_CAP, stream=True
     ) as stream:
         await anext(aiter(stream))
     return 0, 1, False
@@ -56,9 +56,9 @@ async def _dropped(clients, *_):
 
 async def _one(clients, dice):
     send = dice.choice([_chat, _streamed, _response, _message, _dropped])
-    asked = dice.choice([2, CAP, 20, 4000])
+    asked = dice.choice([2, POLICY_CAP, 20, 4000])
     tokens, sequences, reached_a_limit = await send(clients, asked, dice.choice([1, 1, 1, 4]))
-    allowed = min(CAP, REQUEST_CAP // sequences)
+    allowed = min(POLICY_CAP, REQUEST_CAP // sequences)
     assert tokens <= min(asked, allowed) * sequences
     return reached_a_limit and asked > allowed
 

@@ -54,7 +54,7 @@ def folder(**values):
 
 
 AUTO = ("--generation-config", "auto")
-CAP = 8
+CAP = 4
 # Two limits for a model's file: one above 16, the default length of a completion, and one below.
 MODEL_CAP = 18
 LOW_MODEL_CAP = 4
@@ -98,6 +98,7 @@ FROM_YAML = small(
         b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n"
     },
 )
+POLICY_CAP = 8
 REQUEST_CAP = 24
 DEFAULT_LENGTH = 6
 # The cap is only in the file, which later flags must add to and not replace.

@@ -2,14 +2,14 @@
 
 import pytest
 
-from setups import CAP, POLICY
+from setups import POLICY, POLICY_CAP
 
 pytestmark = pytest.mark.server(POLICY)
 
 
 def test_a_route_that_knows_of_no_cap_is_capped(vllm):
     assert vllm.post("/own", max_tokens=3).json() == [3, "length"]
-    assert vllm.post("/own", max_tokens=20).json() == [CAP, "length"]
+    assert vllm.post("/own", max_tokens=20).json() == [POLICY_CAP, "length"]
 
 
 def test_a_request_that_the_engine_cannot_decode_fails_alone(vllm):

@@ -62,7 +62,7 @@ def test_the_cap_applies_before_the_context_check(vllm, api):
 @pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_even_when_lowered_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
-        vllm.ask("completion", tokens(SMALL_CONTEXT - 4), max_tokens=40)
+        vllm.ask("completion", tokens(SMALL_CONTEXT - CAP + 1), max_tokens=40)
 
 
 @capped

@@ -11,11 +11,11 @@ pytestmark = pytest.mark.server(CAPPED)
 
 @pytest.mark.parametrize("fields", [{}, {"max_tokens": 7}], ids=["default", "explicit"])
 def test_the_platform_bounds_a_completion(vllm, fields):
-    assert usage(vllm.ask("completion", tokens(PLATFORM_LIMIT - 5), **fields)) == (5, "length")
+    assert usage(vllm.ask("completion", tokens(PLATFORM_LIMIT - 3), **fields)) == (3, "length")
 
 
 def test_the_platform_bounds_chat(vllm):
-    reply = vllm.ask("chat", "word " * (PLATFORM_LIMIT - 35), max_tokens=7)
+    reply = vllm.ask("chat", "word " * (PLATFORM_LIMIT - 34), max_tokens=7)
     assert reply.usage.total_tokens == PLATFORM_LIMIT
 
 

@@ -5,7 +5,7 @@ import pytest
 from client import APIS, usage
 from mixed_load import LIMITED, replies_cut
 from routes import TEXT_ROUTES, served_routes, unknown_routes
-from setups import CAP, DEFAULT_LENGTH, POLICY, REQUEST_CAP
+from setups import DEFAULT_LENGTH, POLICY, POLICY_CAP, REQUEST_CAP
 from vllm_series.runtime.server import MODEL_NAME
 
 pytestmark = pytest.mark.server(POLICY)
@@ -15,7 +15,7 @@ def test_every_generating_route_holds_the_cap(vllm):
     assert unknown_routes(vllm) == set(), "add each to routes.py"
     assert served_routes(vllm) >= TEXT_ROUTES.keys()
     for route, (body, count) in TEXT_ROUTES.items():
-        assert count(vllm.post(route, temperature=0, **body).json()) == CAP, route
+        assert count(vllm.post(route, temperature=0, **body).json()) == POLICY_CAP, route
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -35,7 +35,9 @@ def test_a_locked_value_beats_the_clients(vllm):
 
 def test_the_policy_can_be_read_back(vllm):
     found = vllm.get("/v1/generation_config").json()
-    assert found["policy"]["max_output_tokens"] == vllm.metric("vllm:max_output_tokens") == CAP
+    assert (
+        found["policy"]["max_output_tokens"] == vllm.metric("vllm:max_output_tokens") == POLICY_CAP
+    )
     assert found["sources"].items() >= {("top_p", "model"), ("top_k", "override")}
     assert vllm.log.count("Generation settings: ") == 1
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mixed_load import LIMITED, replies_cut
-from setups import CAP, POLICY
+from setups import POLICY, POLICY_CAP
 
 
 def scaled(name, *args, **env):
@@ -32,6 +32,6 @@ def several(vllm):
 def test_the_policy_holds_and_the_metrics_add_up(several):
     assert several.log.count("Generation settings: ") == 2
     cut = replies_cut(several, 60)
-    assert several.post("/own", max_tokens=20).json() == [CAP, "length"]
+    assert several.post("/own", max_tokens=20).json() == [POLICY_CAP, "length"]
     assert several.metric(LIMITED) == cut + 1
-    assert several.metric("vllm:max_output_tokens") == CAP
+    assert several.metric("vllm:max_output_tokens") == POLICY_CAP

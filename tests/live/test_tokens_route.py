@@ -16,7 +16,7 @@ def generate(vllm, length=5, **params):
 
 @pytest.mark.server(CAPPED)
 @pytest.mark.parametrize(
-    ("length", "asked", "served"), [(5, 40, CAP), (5, 3, 3), (PLATFORM_LIMIT - 5, 7, 5)]
+    ("length", "asked", "served"), [(5, 40, CAP), (5, 3, 3), (PLATFORM_LIMIT - 3, 7, 3)]
 )
 def test_the_cap_and_the_platform_limit_hold(vllm, length, asked, served):
     assert len(generate(vllm, length, max_tokens=asked).json()["choices"][0]["token_ids"]) == served

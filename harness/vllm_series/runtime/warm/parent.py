@@ -11,6 +11,7 @@ import fcntl
 import gc
 import importlib
 import importlib.machinery
+import inspect
 import json
 import multiprocessing
 import os
@@ -64,6 +65,9 @@ class Preloaded:
                 importlib.import_module(library)
         finally:
             kind.__getitem__ = plain_read
+        # torch looks up the module of each operator that vLLM defines. The first such lookup
+        # indexes every loaded module, which is done here once rather than in each copy.
+        inspect.getmodule(compile("", "<none>", "exec"))
         gc.freeze()  # A copy's collector then leaves these objects, and their memory, shared.
         gc.enable()
         self.after = dict(os.environ)
