@@ -63,11 +63,11 @@ class Preloaded:
         try:
             for library in libraries:
                 importlib.import_module(library)
+            # torch looks up the module of each operator that vLLM defines. The first such lookup
+            # indexes every loaded module, which is done here once rather than in each copy.
+            inspect.getmodule(compile("", "<none>", "exec"))
         finally:
             kind.__getitem__ = plain_read
-        # torch looks up the module of each operator that vLLM defines. The first such lookup
-        # indexes every loaded module, which is done here once rather than in each copy.
-        inspect.getmodule(compile("", "<none>", "exec"))
         gc.freeze()  # A copy's collector then leaves these objects, and their memory, shared.
         gc.enable()
         self.after = dict(os.environ)
