@@ -120,13 +120,13 @@ class _Run:
 
     def can_overlap(self) -> bool:
         options = self.options
-        if not options.tests or options.gpu or options.more_accuracy:
+        if not options.tests or options.gpu or options.more_accuracy or self.patched.capacity() < 2:
             return False
         try:
             _ = self.unpatched  # Making it takes the pin's lock, which only this thread holds.
         except SeriesError:
             return False  # Each step that needs it meets the error again, and reports it.
-        return self.patched.capacity() > 1
+        return True
 
     def side_by_side(self) -> None:
         """Run the tests and the gate at once, so that no core waits for the end of a step."""
