@@ -130,7 +130,9 @@ def test_there_is_no_verdict_on_an_older_series(series, command):
     assert "has changed" in output and "stray.txt" in output and "PASSED" not in output
 
 
-def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving):
+@pytest.mark.parametrize("servers", [1, 2])
+def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving, monkeypatch, servers):
+    monkeypatch.setattr(runtime, "_MOST_SERVERS", servers)
     test = (
         "from pathlib import Path\n\n\ndef test_x():\n    Path('docs/guide.md').write_text('x')\n"
     )
@@ -138,7 +140,9 @@ def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving):
     report = serving.check()
     assert not report.passed and "docs/guide.md changed during" in report.steps[-1].summary
     serving.git("checkout", "docs")
-    assert not any(step.reused for step in serving.check().steps)
+    reused = {step.name for step in serving.check().steps if step.reused}
+    # Side by side, another step can end before the edit, and its result is then rightly saved.
+    assert not reused if servers == 1 else "unit tests" not in reused
 
 
 def test_an_edited_base_is_not_taken_for_the_release(serving):
