@@ -21,8 +21,6 @@ from vllm_series.system import files
 
 VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"
-# The folder of the run's slots, for live_slots.py.
-SLOTS_VARIABLE = "SERIES_SLOTS"
 
 _KILLED = re.compile(
     r"exited with status -\d|was not up after|No space left|Address already in use"
@@ -45,7 +43,6 @@ def _pytest(
         return []
     env = environment.inherited() | environment.without_proxy(os.environ)
     env[VARIABLE] = msgspec.json.encode(target).decode()
-    env[SLOTS_VARIABLE] = target.runtime.slots
     with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
         suite, log = Path(folder), Path(target.logs, "pytest.log")
         args = ["-c", str(suite / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Generator
 
+import msgspec
 import pytest
 
-from vllm_series.checks.live import SLOTS_VARIABLE
+from vllm_series.checks import live
 from vllm_series.system import slots
 
 
@@ -13,5 +14,6 @@ from vllm_series.system import slots
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
     # The process that hands the tests out runs none, so it needs no slot.
     is_worker = hasattr(session.config, "workerinput")
-    with slots.take(os.environ[SLOTS_VARIABLE] if is_worker else "", patient=True):
+    target = msgspec.json.decode(os.environ[live.VARIABLE], type=live.Target)
+    with slots.take(target.runtime.slots if is_worker else "", patient=True):
         return (yield)
