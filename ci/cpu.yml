@@ -14,7 +14,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make test
 
   check:
@@ -27,11 +27,11 @@ jobs:
     env:
       PIN: ${{ matrix.pin }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make check THOROUGH=1
       - run: make prove HUNKS=1
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: report-cpu-${{ matrix.pin }}
           # A model folder among the logs links to the weights.

@@ -22,10 +22,10 @@ jobs:
     env:
       PIN: ${{ matrix.pin }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make test-gpu
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: report-gpu-${{ matrix.pin }}
           # A model folder among the logs links to the weights.
