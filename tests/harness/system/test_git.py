@@ -59,7 +59,9 @@ def test_a_partial_clone(series, fork, tmp_path):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a clone to another account")
 def test_a_clone_of_another_account_needs_the_users_own_safe_directory(series, fork):
     subprocess.run(["chown", "-R", "12345", fork], check=True)
-    assert "dubious ownership" in series.refused("rebase", "--to", fork, status=2)
+    own = subprocess.run(["git", "status"], cwd=fork, capture_output=True, text=True)
+    if own.returncode:  # git began to check the owner in 2.35.2, and in mended older versions.
+        assert own.stderr.splitlines()[0] in series.refused("rebase", "--to", fork, status=2)
     git(series.root, "config", "--global", "safe.directory", fork)
     use(series, fork)
 
