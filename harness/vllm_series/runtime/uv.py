@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vllm_series.pins import download
 from vllm_series.system import cache, files, process, redact
+from vllm_series.system.errors import UsageError
 
 # Any other UV_ variable, such as UV_TORCH_BACKEND or UV_OVERRIDE, could change what is installed.
 _KEPT = (
@@ -47,5 +48,16 @@ def create(folder: Path, version: str, log: Path) -> Path:
     ours = version == "{}.{}".format(*sys.version_info)
     python = str(Path(sys.executable).resolve()) if ours else version
     options = ("--allow-existing", "--no-project", "--relocatable")
-    run_uv(log, "venv", *options, "--python", python, folder)
+    try:
+        run_uv(log, "venv", *options, "--python", python, folder)
+    except process.CommandError as error:
+        if ours:
+            raise
+        raise UsageError(
+            f"this pin needs Python {version}, and uv could neither find nor download it:\n"
+            + process.tail(error.output, 5),
+            f"Install it and put python{version} on PATH, as conda-forge's python={version} or the "
+            "deadsnakes archive for Ubuntu do. Or set UV_PYTHON_INSTALL_MIRROR to a mirror of "
+            "uv's Python downloads.",
+        ) from None
     return folder / "bin" / "python"

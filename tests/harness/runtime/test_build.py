@@ -200,3 +200,10 @@ def test_the_wheel_can_be_installed_with_its_own_constraints(tmp_path):
     constraints = next(world.root.glob("dist/*constraints.txt")).read_text().split()
     (needed,) = re.findall(r"Requires-Dist: (pluggy.*)", metadata)
     assert needed in constraints
+
+
+def test_a_python_that_cannot_be_had_says_how_to_get_it(world):
+    world.ok("build")
+    world.replace(world.toml, 'version = "1.0"', 'version = "1.0"\npython = "3.99"')
+    output = world.refused("build", status=2, env={"UV_PYTHON_DOWNLOADS": "never"})
+    assert "needs Python 3.99" in output and "put python3.99 on PATH" in output
