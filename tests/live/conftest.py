@@ -17,7 +17,7 @@ import pytest
 from client import Client
 from setups import SMALL_CONTEXT, Setup
 from vllm_series.checks import live
-from vllm_series.runtime import models, server
+from vllm_series.runtime import gpu, models, server
 from vllm_series.system import files, process
 
 
@@ -46,6 +46,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = sorted(filter(applies, items), key=lambda item: order.index(setup_of(item)))
     for item in filter(setup_of, items):
         item.add_marker(pytest.mark.xdist_group(setup_of(item).name))
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("cards"):
+        if target().runtime.device == "cuda" and (have := len(gpu.visible())) < mark.args[0]:
+            pytest.skip(f"not run: needs {mark.args[0]} GPUs, and this machine has {have}")
 
 
 def prepare(setup):

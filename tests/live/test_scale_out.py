@@ -8,9 +8,9 @@ from mixed_load import LIMITED, replies_cut
 from setups import POLICY, POLICY_CAP
 
 
-def scaled(name, *args, **env):
+def scaled(name, *args, cards=1, **env):
     setup = replace(POLICY, name=name, args=(*POLICY.args, *args), env=env)
-    return pytest.param(name, id=name, marks=pytest.mark.server(setup))
+    return pytest.param(name, id=name, marks=[pytest.mark.server(setup), pytest.mark.cards(cards)])
 
 
 @pytest.fixture(
@@ -20,6 +20,7 @@ def scaled(name, *args, **env):
         scaled(
             "data-parallel",
             *("--data-parallel-size", "2"),
+            cards=2,
             VLLM_CPU_SIM_MULTI_NUMA="1",
             VLLM_CPU_OMP_THREADS_BIND="auto",
         ),
