@@ -20,6 +20,7 @@ Day = Annotated[str, matching(r"^\d{4}-\d\d-\d\d$", "a day, such as 2025-01-31")
 Name = Annotated[
     str, matching(r"^[0-9A-Za-z][0-9A-Za-z.+_-]*$", "a name of letters, digits and . + _ -")
 ]
+_Module = Annotated[str, matching(r"^[A-Za-z_]\w*$", "the name of a top-level module")]
 _Capability = Annotated[str, matching(r"^\d+\.\d$", "a compute capability, such as 8.0")]
 
 
@@ -66,6 +67,8 @@ class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     test_env: dict[str, str] = {}
     serve_args: list[str] = []
     test_serve_args: list[str] = []
+    # Modules that fail to import in a test, as if they were not installed.
+    test_without: list[_Module] = []
     extra_files: dict[str, str] = {}
     entry_points: dict[str, dict[str, str]] = {}
     requires: list[str] = []
@@ -132,6 +135,8 @@ class Needs(Strict, frozen=True):
     gated: list[str] = []
     # The size in GiB of each model that it downloads.
     downloads: dict[str, float] = {}
+    # The small files that it downloads from vLLM's own store, by their paths there.
+    assets: list[str] = []
 
 
 class Unit(Strict, frozen=True):

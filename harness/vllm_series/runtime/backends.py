@@ -81,7 +81,8 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
         serve_args=backend.serve_args,
         test_serve_args=backend.test_serve_args,
         device="cuda" if isinstance(backend, Cuda) else "cpu",
-        test_variables=backend.test_env,
+        test_variables=_test_variables(backend, on_gpu=isinstance(backend, Cuda)),
+        test_path=_hiding(backend.test_without),
         unset=_engine_variables(pin),
         preload=spec.preload,
         preload_variables={
@@ -116,12 +117,29 @@ def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
         serve_args=backend.serve_args,
         test_serve_args=backend.test_serve_args,
         device=device,
-        test_variables=backend.test_env,
+        test_variables=_test_variables(backend, on_gpu=device != "cpu"),
+        test_path=_hiding(backend.test_without),
         unset=_engine_variables(pin),
         interpreter=python,
         packages=files.digest(repr(found)),
         tools=str(installed.tools(pin, found, backend.environment)),
     )
+
+
+def _test_variables(backend: Backend, *, on_gpu: bool) -> dict[str, str]:
+    """A CPU build may have a torch that can use a card. Its tests must not depend on the host's."""
+    return backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "", **backend.test_env}
+
+
+def _hiding(modules: list[str]) -> list[str]:
+    """Return the folders to put on PYTHONPATH so that `modules` cannot be imported."""
+
+    def make(folder: Path) -> None:
+        for name in modules:
+            message = f"the pin hides {name} from tests; see test_without in upstream.toml"
+            files.write(folder / f"{name}.py", f"raise ModuleNotFoundError({message!r})\n")
+
+    return [str(cache.entry("hidden", files.digest(*modules), make))] if modules else []
 
 
 def _engine_variables(pin: Pin) -> list[str]:
