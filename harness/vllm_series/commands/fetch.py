@@ -5,15 +5,40 @@ from pathlib import Path
 from vllm_series.checkout import apply, backup
 from vllm_series.checks import lint, unit
 from vllm_series.checks.own_tests import own_tests
+from vllm_series.pins.pin import Needs
 from vllm_series.pins.project import Project
 from vllm_series.report.results import failures
 from vllm_series.runtime import backends, environment, models
+from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.warm.start import Pool
-from vllm_series.system import cache, console, files
+from vllm_series.system import cache, console, files, process
+
+# Each argument is a path in vLLM's own store of test files.
+_GET_ASSETS = """
+import sys
+from vllm.assets.base import get_vllm_public_assets
+for folder, _, name in (path.rpartition("/") for path in sys.argv[1:]):
+    get_vllm_public_assets(name, folder or None)
+"""
+
+
+def _models(project: Project, needs: list[Needs], own: str | None, *, on_gpu: bool) -> list[str]:
+    names = [project.model, *project.pin.config.live.models, own or project.model]
+    if on_gpu:
+        names.append(project.defaults.gpu.model)
+    names += [name for need in needs for name in need.downloads]
+    return list(dict.fromkeys(names))
+
+
+def _fetch_assets(built: Runtime, paths: list[str]) -> None:
+    if paths:
+        env = built.test_environ() | {"VLLM_ASSETS_CACHE": str(models.fetched_assets())}
+        with console.progress(f"Downloading {console.count(len(paths), 'test file')}"):
+            process.run([built.python, "-c", _GET_ASSETS, *paths], env=env)
 
 
 def fill(project: Project, backend: str | None, model: str | None = None) -> Path:
-    """Get and build all that `check` and `prove` need, and return the cache's folder."""
+    """Get and build all that `check`, `prove` and `test-gpu` need. Return the cache's folder."""
     pin, logs = project.pin, project.work / "fetch"
     with project.locked(), Pool(logs) as pool:
         files.remove(logs)
@@ -22,10 +47,12 @@ def fill(project: Project, backend: str | None, model: str | None = None) -> Pat
         backends.build(pin, apply.unpatched(checkout), built.backend)
         environment.ensure(pin, "eval")
         lint.prepare(pin, checkout.path)
-        for name in dict.fromkeys([project.model, *pin.config.live.models, model or project.model]):
+        needs = list(pin.config.unit.needs.values()) if built.on_gpu else []
+        for name in _models(project, needs, model, on_gpu=built.on_gpu):
             if not Path(name).expanduser().exists():
                 with console.progress(f"Downloading {name}"):
                     models.download(name, models.fetched_hub())
+        _fetch_assets(built, [path for need in needs for path in need.assets])
         # Only running the unit tests tells which tokenizers and configs they load.
         tests = own_tests(checkout.git, checkout.synced.base, backup.snapshot(checkout.git))
         into_cache = built.with_variables({"HF_HUB_CACHE": str(models.fetched_hub())})

@@ -54,6 +54,11 @@ def fetched_hub() -> Path:
     return cache.root() / "hub"
 
 
+def fetched_assets() -> Path:
+    """Return the folder in our cache for the files that upstream's tests get from vLLM's store."""
+    return cache.root() / "assets"
+
+
 def _fetched_snapshot(model: str) -> Path | None:
     repository = fetched_hub() / f"models--{model.replace('/', '--')}"
     if not (repository / "refs" / "main").is_file():
@@ -73,7 +78,11 @@ def variables() -> dict[str, str]:
     with suppress(httpx.HTTPError):
         if not constants.HF_HUB_OFFLINE and httpx.head(constants.ENDPOINT, timeout=5):
             return {}
-    return {"HF_HUB_CACHE": str(fetched_hub()), "HF_HUB_OFFLINE": "1"}
+    return {
+        "HF_HUB_CACHE": str(fetched_hub()),
+        "HF_HUB_OFFLINE": "1",
+        "VLLM_ASSETS_CACHE": str(fetched_assets()),
+    }
 
 
 def download(model: str, hub: Path | None = None) -> Path:
@@ -110,6 +119,16 @@ def context_length(model: Path) -> int | None:
     config = _json_object(model / "config.json")
     found = config.get("max_position_embeddings") or config.get("n_positions")
     return found if isinstance(found, int) else None
+
+
+def prefix_token(model: Path) -> int:
+    """Return the token that stands before a text: the model's start token, or its end token."""
+    config = _json_object(model / "config.json") | _json_object(model / GENERATION_CONFIG)
+    for found in (config.get("bos_token_id"), config.get("eos_token_id")):
+        match found:
+            case int(token) | [int(token), *_]:
+                return token
+    return 0
 
 
 def _json_object(path: Path) -> dict[str, object]:
