@@ -1,8 +1,9 @@
 """A source tree that is ready to run, and the variables and arguments with which to run it."""
 
+import itertools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,7 @@ HOST_VARIABLE = "SERIES_DEFAULT_HOST"
 
 # With an installed vLLM, these of our variables beat the user's. The first already includes theirs.
 _PATHS = ("LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
+_CARD_PLUGIN = str(Path(__file__).with_name("card_plugin"))
 _MEMORY_FLAG = "--gpu-memory-utilization"
 # Left free for each process's CUDA context, which vLLM does not count.
 _SPARE_GPU_GIB = 2
@@ -95,6 +97,25 @@ class Runtime(msgspec.Struct, frozen=True):
 
     def with_variables(self, variables: Mapping[str, str] | None) -> "Runtime":
         return replace(self, test_variables={**self.test_variables, **(variables or {})})
+
+    def like_a_card(self) -> "Runtime":
+        """Return a copy whose test servers compute as a card does: its dtype, and its noise."""
+        return replace(
+            self,
+            test_serve_args=[*self.test_serve_args, "--dtype", "auto"],
+            test_path=[*self.test_path, _CARD_PLUGIN],
+        )
+
+    @property
+    def acts_as_card(self) -> bool:
+        return _CARD_PLUGIN in self.test_path
+
+    def dtype(self, args: Sequence[str] = ()) -> str:
+        """Return the --dtype of a test server that also gets `args`."""
+        words = [*self.serve_args, *self.test_serve_args, *args]
+        split = [part for word in words for part in _split_flag(word, "--dtype")]
+        named = [value for flag, value in itertools.pairwise(split) if flag == "--dtype"]
+        return {"float": "float32"}.get(named[-1], named[-1]) if named else "auto"
 
     def sized_for(self, free_gib: float, total_gib: float, *, counts_others: bool) -> "Runtime":
         """Return a copy whose test servers take no more of the GPU's memory than is free.
