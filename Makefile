@@ -27,7 +27,7 @@ help:     ; @$(program) $@
 .PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr overlay audit fetch wheel lock bench clean help
 .NOTPARALLEL:
 
-ACCURACY := TASK DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
+ACCURACY := TASK INCLUDE_PATH CONFIG DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
 program := exec $(dir $(lastword $(MAKEFILE_LIST)))scripts/vllm-series
 
 # So that a hint can name the make command that was typed.

@@ -86,10 +86,10 @@ FAULTS = [
         "test_a_change_of_scale_shows_the_first_prompt_and_token",
     ),
     (
-        "checks/accuracy/sameness.py",
-        "FLOOR = 1e-3",
-        "FLOOR = 1.0",
-        "test_a_fault_is_seen_through_the_noise",
+        "checks/accuracy/trends.py",
+        "return abs(self.change) > self.allowed",
+        "return False",
+        "test_each_planted_fault_is_seen_and_named",
     ),
     (
         "checks/accuracy/sameness.py",

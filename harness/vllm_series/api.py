@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from vllm_series.checkout import apply as applying
@@ -57,8 +58,9 @@ def check(
     """
     with _hints_for(project):
         backend = installed.backend_for(backend, python)
-        plan = checking.plan(
+        options = checking.options(
             project,
+            backend,
             model=os.fspath(model) if model else None,
             task=task,
             data=Path(data) if data else None,
@@ -66,7 +68,7 @@ def check(
             prompts=Path(prompts) if prompts else None,
             args=_words(args),
         )
-        return checking.run(project, checking.Options(backend, plan, compare=compare, fresh=fresh))
+        return checking.run(project, replace(options, compare=compare, fresh=fresh))
 
 
 @contextmanager

@@ -4,21 +4,32 @@ import base64
 import hashlib
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import vllm_series
+from vllm_series.checks.accuracy import upstream_config
 from vllm_series.commands import check
 from world import GENERATED, RELEASE, World, write
 
 _STAND_IN = Path(__file__).with_name("stand_in")
 SERVER = (_STAND_IN / "server.py").read_text()
 LIVE_TEST = (_STAND_IN / "live_limit.py").read_text()
+# It reads a file of thresholds as a release's own accuracy test might.
+ACCURACY_TEST = """
+DEFAULT_RTOL = 0.1
+keys = eval_config["model_name"], eval_config["tasks"], eval_config["limit"]
+more = eval_config["num_fewshot"], eval_config.get("max_model_len", 999)
+variables = eval_config.get("env_vars")
+"""
 SERVING_RELEASE = {
     **RELEASE,
     **GENERATED,
     "pyproject.toml": '[project.scripts]\nvllm = "vllm.server:main"\n',
     "vllm/server.py": SERVER,
+    "vllm/engine/arg_utils.py": 'FLAGS = ["--logprobs-mode"]\n',
+    upstream_config.TEST: ACCURACY_TEST,
 }
 SETTINGS = """
 [environments.eval]
@@ -122,8 +133,8 @@ class ServingWorld(World):
 
     def gate(self, **choices):
         """Run the gate alone, in this process, and return its step."""
-        plan = check.plan(self.project, **{"limit": 150, **choices})
-        report = check.run(self.project, check.Options(None, plan, tests=False))
+        options = check.options(self.project, None, **{"limit": 150, **choices})
+        report = check.run(self.project, replace(options, tests=False))
         assert report.passed == (report.steps[-1].status == "passed")
         return report.steps[-1]
 

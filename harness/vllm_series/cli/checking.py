@@ -30,7 +30,9 @@ def accuracy_options(function: Function) -> Function:
         click.option("--model", help="The gate's model: a Hub id or a folder."),
         click.option("--limit", type=int, help="How many documents to score."),
         click.option("--data", type=FOLDER, help="A local copy of the public data sets."),
-        click.option("--task", help="recall, lambada or gsm8k."),
+        click.option("--config", type=FILE, help="One of vLLM's lm_eval files, or a list of them."),
+        click.option("--include-path", type=FOLDER, help="A folder of your own lm_eval tasks."),
+        click.option("--task", help="recall, lambada, gsm8k or any of lm_eval's tasks."),
         click.option("--args", callback=_split, help="More arguments for the gate's servers."),
         click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines."),
     ):
@@ -54,7 +56,7 @@ def check(
     """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
     from vllm_series.commands import check
 
-    options = check.Options(backend, check.plan(project, **accuracy), compare=compare, fresh=fresh)
+    options = replace(check.options(project, backend, **accuracy), compare=compare, fresh=fresh)
     show.report(project, check.run(project, replace(options, thorough=thorough)))
 
 
@@ -68,7 +70,7 @@ def evaluate(
     """Run the accuracy gate alone."""
     from vllm_series.commands import check
 
-    options = check.Options(backend, check.plan(project, **accuracy), tests=False, fresh=fresh)
+    options = replace(check.options(project, backend, **accuracy), tests=False, fresh=fresh)
     show.report(project, check.run(project, replace(options, bisect=bisect)))
 
 

@@ -15,7 +15,7 @@ from vllm_series.checks.accuracy import plan as planning
 from vllm_series.checks.accuracy.observe import Observer
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.own_tests import own_tests
-from vllm_series.commands.check_options import Options, gpu_options, plan
+from vllm_series.commands.check_options import Options, gpu_options, options
 from vllm_series.pins.pin import Engine
 from vllm_series.pins.project import Project
 from vllm_series.report import results, store, text
@@ -26,7 +26,7 @@ from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process, slots
 from vllm_series.system.errors import SeriesError, UsageError
 
-__all__ = ["Options", "gpu_options", "plan", "run"]
+__all__ = ["Options", "gpu_options", "options", "run"]
 
 
 class _Run:
@@ -200,6 +200,8 @@ class _Run:
 
     def for_engine(self, runtime: Runtime, engine: Engine) -> Runtime:
         runtime = msgspec.structs.replace(runtime, slots=self.slots).with_variables(engine.env)
+        if self.report.rehearsal:
+            runtime = runtime.like_a_card()
         if self.report.rehearsal and engine.rehearsal:
             plugin = str(self.pin.folder / engine.rehearsal)
             runtime = msgspec.structs.replace(runtime, test_path=[*runtime.test_path, plugin])
@@ -219,7 +221,9 @@ class _Run:
             cases, compare = live_suite.cases(self.project), self.options.compare
             self.step(f"live tests{suffix}", partial(self.live_tests, engine, cases, compare))
         for index, chosen in enumerate([self.options.accuracy, *self.options.more_accuracy]):
-            task = f", {chosen.dataset.task.name}" if index else ""
+            task = f", {chosen.dataset.name}" if index else ""
+            if chosen.file and self.options.more_accuracy:
+                task = f", {chosen.file.path.stem}"
             self.step(f"accuracy{task}{suffix}", partial(self.accuracy, chosen, engine))
 
     def live_tests(self, engine: Engine, cases: list[str], compare: bool, step: Step) -> None:
@@ -241,7 +245,7 @@ class _Run:
             step.summary += f" (unpatched: {results.tally(step.unpatched)})"
 
     def observer(self, chosen: Plan, engine: Engine, step: Step) -> tuple[Observer, list[str]]:
-        declared, notes = planning.declared(self.pin, self.checkout.git, self.report.tree)
+        declared, notes = planning.declared(self.pin, chosen, self.checkout.git, self.report.tree)
         traits = [*self.pin.config.live.traits, *engine.traits]
         logs = self.logs(step)
         return Observer(self.project, chosen, declared, logs, self.store, traits, self.pool), notes

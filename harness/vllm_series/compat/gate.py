@@ -8,20 +8,43 @@ from typing import Literal
 from msgspec.structs import replace
 
 from vllm_series.checks import saved
-from vllm_series.checks.accuracy import gate, lm_eval
-from vllm_series.checks.accuracy.lm_eval import Answers, Sample
-from vllm_series.checks.accuracy.observe import Observed, Observer, Request
+from vllm_series.checks.accuracy import gate, lm_eval, sameness, samples, scoring, tasks
+from vllm_series.checks.accuracy.noise import Noise
+from vllm_series.checks.accuracy.observe import Look, Observer, Request
 from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.samples import Sample, Scores
 from vllm_series.pins import gate as declarations
 from vllm_series.pins.gate import Expect
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Accuracy, Claim
+from vllm_series.report.results import Accuracy, Claim, Evidence
 from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.server import Server
 
 Source = Literal["auto", "vllm"]
+# Whether each document was answered rightly, keyed by its number, prompt hash and target hash.
+Answers = dict[str, bool]
 
 _FORMAT_1 = declarations.Accuracy().as_gate()
 PENALTY = _FORMAT_1.repetition_penalty
+
+
+class LmEval:
+    @staticmethod
+    def run(env: Path, server: Server, dataset: tasks.Dataset, folder: Path) -> Answers:
+        return _rights(lm_eval.evaluate(env, server, dataset, folder).samples)
+
+    @staticmethod
+    def read(log: Path, wanted_filter: str) -> Answers:
+        return _rights(samples.read_task(log, wanted_filter)[0])
+
+    @staticmethod
+    def pair(before: Answers, after: Answers) -> tuple[list[bool], list[bool]]:
+        samples.require_same_documents(before, after)
+        return list(before.values()), [after[document] for document in before]
+
+
+def _rights(found: Mapping[str, Sample]) -> Answers:
+    return {key: sample.right for key, sample in found.items()}
 
 
 @dataclass(frozen=True)
@@ -44,23 +67,28 @@ def measure(
 ) -> Runs:
     declared = project.pin.gate if project.pin.gate.compare else _FORMAT_1
     observer = Observer(project, plan, declared, logs, saved.Store())
-    unpatched, patched = unpatched.with_variables(variables), patched.with_variables(variables)
+
+    def answers(runtime: Runtime, args: list[str], side: str) -> Answers:
+        request = Request(tuple(args), Look.NONE, scored=True)
+        found = observer.run(runtime.with_variables(variables), request, side)
+        return _rights(found.scores[0].samples)
+
     before: dict[Source, Answers] = {}
     after: dict[Source, Answers] = {}
     source: Source
     for source in ("vllm", "auto"):
         (sides,) = (c for c in declared.compare if c.thresholds == source)
-        old = observer.release(unpatched, Request(tuple(sides.unpatched), False, True))
-        new = observer.run(patched, Request(tuple(sides.patched), False, True), "patched")
-        before[source], after[source] = (lm_eval.rights(side.samples[0]) for side in (old, new))
-    settings = gate.judge_for(observer, patched)
+        before[source] = answers(unpatched, sides.unpatched, "unpatched")
+        after[source] = answers(patched, sides.patched, "patched")
+    settings = gate.scoring_for(observer, patched)
     return Runs(before, after, settings.device, settings.penalty)
 
 
-def judge(plan: Plan, runs: Runs) -> Accuracy:
-    def observed(answers: Answers) -> Observed:
-        return Observed(samples=[{key: Sample(right) for key, right in answers.items()}])
+def _scores(answers: Answers) -> Scores:
+    return Scores({key: Sample(right, score=float(right)) for key, right in answers.items()})
 
+
+def judge(plan: Plan, runs: Runs) -> Accuracy:
     # These runs hold no measure of noise, so answers must be the same only where there is none.
     harmless = [Expect.SAME, Expect.NO_HARM] if runs.device == "cpu" else [Expect.NO_HARM]
     neutral, default, drop = _FORMAT_1.compare
@@ -71,14 +99,17 @@ def judge(plan: Plan, runs: Runs) -> Accuracy:
         else (replace(default, expect=[]), "vllm", "auto"),
         (drop, "vllm", "auto"),
     ]
-    decide = gate.Judge(plan, [], runs.device, runs.penalty).claims
-    found = [
-        item
-        for comparison, old, new in sides
-        for item in decide(comparison, observed(runs.unpatched[old]), observed(runs.patched[new]))
-    ]
-    claims, notes = (
-        [c for c in found if isinstance(c, Claim)],
-        [n for n in found if isinstance(n, str)],
-    )
-    return Accuracy(plan.model, plan.dataset.task.name, claims, notes)
+    scorer = scoring.Scoring(plan, runs.device, runs.penalty)
+    (only_round,) = scoring.rounds(plan, noisy=False)
+    found: list[Claim | str] = []
+    for comparison, old, new in sides:
+        before = _scores(runs.unpatched[old])
+        after = _scores(runs.patched[new])
+        paired = scorer.paired_claims(comparison, before, after, only_round)
+        if Expect.SAME in comparison.expect:
+            same = sameness.answers([before.samples], after.samples, Noise(), steady=True)
+            found.append(gate.same_claim(comparison, {Evidence.SCORES: same}))
+        found += [*paired, *scorer.absolute_claims(comparison, before, after)]
+    claims = [item for item in found if isinstance(item, Claim)]
+    notes = [item for item in found if isinstance(item, str)]
+    return Accuracy(plan.model, plan.dataset.name, claims, notes)

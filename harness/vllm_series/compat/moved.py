@@ -18,7 +18,7 @@ _PACKAGE = "vllm_series"
 MOVED: dict[str, Sequence[str]] = {
     "accuracy": [],
     "accuracy.gate": ["compat.gate", "checks.accuracy.plan", "checks.accuracy.gate"],
-    "accuracy.lm_eval": ["checks.accuracy.lm_eval"],
+    "accuracy.lm_eval": ["checks.accuracy.lm_eval", "compat.gate:LmEval", "compat.gate"],
     "accuracy.recall": ["checks.accuracy.recall"],
     "accuracy.stats": ["checks.accuracy.stats"],
     "accuracy.tasks": ["checks.accuracy.tasks"],

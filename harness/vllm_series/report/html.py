@@ -1,5 +1,6 @@
 """report.html: one page with no scripts and no outside files."""
 
+import itertools
 import math
 import re
 from pathlib import Path
@@ -39,5 +40,6 @@ def _worst_first(cases: list[Case]) -> list[Case]:
 def _ticks(low: float, high: float) -> list[float]:
     """Return round values for an axis that spans zero, `low` and `high`."""
     low, high = min(low, -0.01), max(high, 0.01)
-    step = next(s for s in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if (high - low) / s <= 8)
+    steps = (digit * 10.0**power for power in itertools.count(-2) for digit in (1, 2, 5))
+    step = next(step for step in steps if (high - low) / step <= 8)
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

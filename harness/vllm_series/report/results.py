@@ -62,6 +62,19 @@ class Paired(Struct, frozen=True):
     high: float
     p_value: float
     detectable_drop: float | None
+    # Whether documents have scores of any size. If not, each is right or wrong.
+    is_mean: bool = False
+
+
+class Evidence(StrEnum):
+    """What decided a claim."""
+
+    # The replies to the gate's own probes.
+    OUTPUTS = "outputs"
+    # lm_eval's answers.
+    SCORES = "scores"
+    # A threshold that the unpatched release misses too, so that no patch is to blame.
+    RELEASE = "release"
 
 
 class Claim(Struct, frozen=True):
@@ -73,6 +86,11 @@ class Claim(Struct, frozen=True):
     gated: bool = True
     paired: Paired | None = None
     difference: Difference | None = None
+    # The name of the comparison that it is from.
+    comparison: str = ""
+    evidence: Evidence | None = None
+    # The smallest faults that the run could have seen.
+    sight: str = ""
 
 
 class Accuracy(Struct, frozen=True):

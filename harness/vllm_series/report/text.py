@@ -52,7 +52,11 @@ def difference(found: Difference) -> list[str]:
 def evidence(claim: Claim) -> list[str]:
     """Return the lines that go under a claim's headline."""
     lines = [figures(claim.paired)] if claim.paired else []
-    return lines + (difference(claim.difference) if claim.difference else [])
+    if claim.difference:
+        lines += difference(claim.difference)
+    if claim.sight:
+        lines.append(f"This run could have seen {claim.sight}.")
+    return lines
 
 
 def summary(step: Step) -> str:

@@ -1,25 +1,42 @@
 import json
 
 import pytest
-from vllm_series.accuracy import gate  # The released functions, which take plain answers.
-from vllm_series.run.models import SMALL
 
-from vllm_series.checks.accuracy import lm_eval, recall, stats, tasks, thresholds
+from vllm_series.checks.accuracy import recall, samples, scoring, stats, tasks, thresholds
+from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.samples import Sample, Scores
+from vllm_series.pins.pin import Pin
+from vllm_series.pins.project import shipped_defaults
+from vllm_series.report.results import Claim, overall
 from vllm_series.system.errors import SeriesError
 from world import ROOT, write
 
 KNOWN = thresholds.load(ROOT / "ci/thresholds.toml")
+SMALL = shipped_defaults().model
 QWEN = "Qwen/Qwen2-1.5B-Instruct"
 
 
-def answers(right, samples):
-    return {f"{n} prompt target": n < right for n in range(samples)}
+def answers(right, count):
+    return Scores({f"{n} p t": Sample(n < right, score=float(n < right)) for n in range(count)})
 
 
 def judge(base, neutral, default, *, model=SMALL, task="recall", samples=400, device="cpu"):
-    plan = gate.Plan(model, tasks.Dataset(tasks.TASKS[task], samples, None), stats.Design(), KNOWN)
-    patched = {"vllm": answers(neutral, samples), "auto": answers(default, samples)}
-    return gate.judge(plan, gate.Runs({"vllm": answers(base, samples)}, patched, device, 1.1))
+    """Return what the shipped pin's comparisons make of these numbers of right answers."""
+    plan = Plan(model, tasks.Dataset(tasks.TASKS[task], samples, None), stats.Design(), KNOWN)
+    scorer = scoring.Scoring(plan, device, 1.1)
+    (only,) = scoring.rounds(plan, noisy=False)
+    comparisons = Pin.load(ROOT / "patches/0.35.0").gate.compare
+    sides = [(base, neutral), (default, default), (base, default)]
+    found = []
+    for comparison, rights in zip(comparisons, sides, strict=True):
+        before, after = (answers(right, samples) for right in rights)
+        found += scorer.paired_claims(comparison, before, after, only)
+        found += scorer.absolute_claims(comparison, before, after)
+    return found
+
+
+def verdict_of(found):
+    return overall(item.verdict for item in found if isinstance(item, Claim) and item.gated)
 
 
 @pytest.mark.parametrize(
@@ -27,24 +44,23 @@ def judge(base, neutral, default, *, model=SMALL, task="recall", samples=400, de
     [
         ((200, 200, 150), "passed"),
         ((200, 170, 150), "failed"),
-        ((200, 220, 150), "failed"),
         ((200, 200, 200), "failed"),
         ((200, 200, 0), "failed"),
     ],
-    ids=["as-intended", "harm", "changed", "defaults-are-ignored", "zero"],
+    ids=["as-intended", "harm", "defaults-are-ignored", "zero"],
 )
 def test_both_claims_are_gated(scores, verdict):
-    assert gate.verdict(judge(*scores)) == verdict
+    assert verdict_of(judge(*scores)) == verdict
 
 
 def test_an_uncalibrated_model_with_no_threshold_is_judged_on_harm_alone():
     found = judge(200, 200, 200, model="another")
-    assert gate.verdict(found) == "passed"
-    assert sum("No absolute threshold matches" in note for note in found.notes) == 2
+    assert verdict_of(found) == "passed"
+    assert sum("No absolute threshold matches" in note for note in map(str, found)) == 2
 
 
 def test_too_few_samples_is_not_a_pass():
-    assert gate.verdict(judge(20, 20, 10, samples=40)) == "inconclusive"
+    assert verdict_of(judge(20, 20, 10, samples=40)) == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -52,17 +68,35 @@ def test_too_few_samples_is_not_a_pass():
 )
 def test_upstreams_gsm8k_thresholds(default, verdict):
     found = judge(765, 765, default, model=QWEN, task="gsm8k", samples=1319, device="cuda")
-    assert gate.verdict(found) == verdict
-    assert sum("taken from upstream" in claim.reason for claim in found.claims) == 2
+    assert verdict_of(found) == verdict
+    assert sum("taken from upstream" in claim.reason for claim in found) == 2
 
 
-def test_answers_are_paired_by_document_not_by_order():
-    assert lm_eval.pair({"a": True, "b": False}, {"b": True, "a": False}) == (
-        [True, False],
-        [False, True],
-    )
+def test_a_missed_threshold_says_whether_the_release_misses_too():
+    def miss(base):
+        return judge(base, 700, 712, model=QWEN, task="gsm8k", samples=1319, device="cuda")[1]
+
+    assert "the unpatched release meets it, with 0.580" in miss(765).reason
+    assert "the unpatched release misses it too, with 0.531" in miss(700).reason
+
+
+def test_runs_of_other_documents_are_refused():
+    samples.require_same_documents({"a": 1, "b": 0}, {"b": 1, "a": 0})
     with pytest.raises(SeriesError, match="same prompts"):
-        lm_eval.pair({"0 p t": True}, {"0 q t": True})
+        samples.require_same_documents({"0 p t": True}, {"0 q t": True})
+
+
+def test_the_rounds_share_alpha_and_stop_at_the_end_of_the_data():
+    def rounds(limit, *, noisy=True):
+        plan = Plan(SMALL, tasks.load("recall", None, limit), stats.Design(), KNOWN)
+        return scoring.rounds(plan, noisy=noisy)
+
+    assert [this.limit for this in rounds(300, noisy=False)] == [None]
+    assert [this.limit for this in rounds(300)] == [None, 900, 2700]
+    assert [this.limit for this in rounds(2000)] == [None, 3072]
+    for limit in (300, 2000, 3072):
+        assert sum(this.significance for this in rounds(limit)) == pytest.approx(0.05)
+        assert sum(this.design.alpha / 2 for this in rounds(limit)) <= 0.05
 
 
 def test_recall_is_seeded_and_each_answer_is_in_its_story():

@@ -32,7 +32,7 @@ def test_a_change_of_scale_shows_the_first_prompt_and_token(serving):
     assert "No harm with the same arguments: passed" in output
     for text in (output, (serving.work / "report/report.html").read_text()):
         assert "built-in prompt 1, greedy, token 1" in text and "The lighthouse keeper" in text
-    assert "the logits are scaled by 1.05" in output
+    assert "the scale of the logits is multiplied by 1.05" in output
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_change_of_scale_shows_the_first_prompt_and_token(serving):
     [
         ('Random(request.get("seed"))', "Random(7)", "take another token"),
         ('request.get("repetition_penalty", 1)', "1", "log probabilities differ"),
-        ("choice = ranked[0]", "choice = ranked[1]", "no near tie"),
+        ("choice = ranked[0]", "choice = ranked[1]", "own log probabilities rule out"),
         ('"finish_reason": "length"', '"finish_reason": "stop"', "no rounding explains"),
         ('if request.get("logprobs") and chat', 'if chat and "x" in request', "no rounding"),
         ("20 + rng.uniform(-1, 5)", "20 + 4 - rng.uniform(-1, 5)", "lm_eval answers changed"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from vllm_series.checks import preflight
-from vllm_series.commands import check
+from vllm_series.commands import check, fetch
 from vllm_series.pins.pin import Pin
 from vllm_series.runtime import backends, gpu
 from vllm_series.runtime.runtime import Runtime
@@ -121,7 +121,7 @@ def test_model_downloads_count_in_the_disk_check(cards, monkeypatch):
     monkeypatch.setattr(files, "require_disk", lambda _, gib, __: asked.append(gib))
     monkeypatch.setattr(preflight.models, "is_cached", lambda name: name == "gpt2")
     preflight.examine(OLD, "cuda", {"the gate's": 4})
-    assert sum(asked) == pytest.approx(9 + 5 + 4 + 0.3 + 14 + 15 + 14)
+    assert sum(asked) == pytest.approx(9 + 5 + 4 + 0.3 + 14 + 0.3 + 0.1 + 15 + 14)
 
 
 @pytest.fixture
@@ -172,3 +172,59 @@ def test_a_rehearsal_says_so_and_cannot_pass_with_an_engine_left_out(with_gpu):
     assert "PASSED AS A REHEARSAL" in with_gpu.ok(*command) and with_gpu.report()["rehearsal"]
     for name in ("report.html", "junit.xml"):
         assert "rehearsal" in (with_gpu.work / "report" / name).read_text()
+
+
+def test_a_rehearsal_computes_in_the_dtype_that_a_card_would(with_gpu):
+    def servers():
+        return [log.read_text() for log in with_gpu.work.glob("report/logs/accuracy/*/server.log")]
+
+    with_gpu.ok("eval", "--backend=cpu", "--limit=150")
+    assert servers() and not any("--dtype" in log for log in servers())
+    run(with_gpu, "cpu")
+    assert servers() and all("--dtype auto" in log for log in servers())
+
+
+def test_a_cpu_backends_tests_see_no_card_and_a_module_can_be_hidden(with_gpu):
+    test = (
+        "import os\nimport pytest\n\n\ndef test_alone():\n"
+        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == ''\n"
+        "    with pytest.raises(ImportError):\n        import colorsys\n"
+    )
+    with_gpu.commit("Mine", {"tests/test_alone.py": test})
+    assert not with_gpu.check(backend="cpu").passed
+    with_gpu.replace(with_gpu.toml, "local_version", 'test_without = ["colorsys"]\nlocal_version')
+    assert with_gpu.check(backend="cpu").passed
+
+
+def test_flashinfer_is_hidden_wherever_its_compiler_is():
+    hiding = [b for b in NEW.config.backends.values() if "CUDA_HOME" in b.test_env]
+    assert hiding and all(backend.test_without == ["flashinfer"] for backend in hiding)
+
+
+@pytest.mark.parametrize(("count", "outcome"), [(1, "skipped"), (2, "passed")])
+def test_a_live_case_that_needs_two_cards_is_not_run_on_one(with_gpu, cards, count, outcome):
+    cards(*[H100] * count)
+    shutil.rmtree(with_gpu.root / "tests/live")
+    with_gpu.replace(with_gpu.toml, "test_limit.py", "test_two.py")
+    test = "import pytest\n@pytest.mark.cards(2)\ndef test_two():\n    assert int('1')\n"
+    write(with_gpu.root, {"tests/live/test_two.py": test})
+    (case,) = with_gpu.check().steps[3].cases
+    assert case.outcome == outcome and ("needs 2 GPUs" in case.detail) == (count == 1)
+
+
+def test_fetch_gets_what_the_gpu_tests_download(with_gpu, monkeypatch):
+    fetched = []
+    monkeypatch.setattr(fetch.models, "download", lambda name, _: fetched.append(name))
+    store = (
+        "import os, pathlib\n\n\ndef get_vllm_public_assets(name, folder):\n"
+        "    path = pathlib.Path(os.environ['VLLM_ASSETS_CACHE'])\n"
+        "    path.mkdir(exist_ok=True)\n    (path / name).write_text(folder)\n"
+    )
+    with_gpu.commit("Store", {"vllm/assets/base.py": store})
+    needs = 'downloads = { "some/adapter" = 1 }\nassets = ["sound/a.ogg"]\n'
+    with_gpu.configure(f'[unit.needs."tests/test_card.py"]\n{needs}')
+    fetch.fill(with_gpu.project, "cpu")
+    assert fetched == []
+    folder = fetch.fill(with_gpu.project, "gpu")
+    assert fetched == [with_gpu.project.defaults.gpu.model, "some/adapter"]
+    assert (folder / "assets/a.ogg").read_text() == "sound"

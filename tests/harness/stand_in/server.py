@@ -35,21 +35,64 @@ def logits_after(text, penalty):
     return {word: logit * SCALE for word, logit in logits.items()}
 
 
+def with_noise(logits):
+    """In bfloat16, as on a card: the last bits differ from call to call, and then are rounded."""
+    if OPTIONS.dtype != "bfloat16":
+        return logits
+    return {w: round(random.gauss(v, OPTIONS.noise) * 8) / 8 for w, v in logits.items()}
+
+
+def log_softmax(logits):
+    most = max(logits.values())
+    total = most + math.log(sum(math.exp(value - most) for value in logits.values()))
+    return sorted(((" " + w, v - total) for w, v in logits.items()), key=lambda p: -p[1])
+
+
+def for_sampling(logits, request, written):
+    logits = dict(logits)
+    for token, bias in request.get("logit_bias", {}).items():
+        logits[WORDS[int(token) % len(WORDS)]] += bias
+    for word in set(written):
+        logits[word] -= request.get("presence_penalty", 0)
+        logits[word] -= request.get("frequency_penalty", 0) * written.count(word)
+    temperature = request.get("temperature", 1) or 1
+    kept = sorted(logits, key=lambda word: -logits[word])
+    if request.get("top_k", -1) > 0:
+        kept = kept[: request["top_k"]]
+    return {word: logits[word] / temperature for word in kept}
+
+
 def generate(text, request):
     rng = random.Random(request.get("seed"))
+    written = []
     for _ in range(request.get("max_tokens", 16)):
-        logits = logits_after(text, request.get("repetition_penalty", 1))
-        total = math.log(sum(map(math.exp, logits.values())))
-        ranked = sorted(((" " + w, v - total) for w, v in logits.items()), key=lambda p: -p[1])
+        logits = with_noise(logits_after(text, request.get("repetition_penalty", 1)))
+        ranked = log_softmax(for_sampling(logits, request, written))
+        luck = {" " + word: -math.log(rng.expovariate(1)) for word in WORDS}
         choice = ranked[0]
         if request.get("temperature", 1):
-            choice = rng.choices(ranked, [math.exp(value) for _, value in ranked])[0]
+            choice = max(ranked, key=lambda pair: pair[1] + luck[pair[0]])
+        if OPTIONS.logprobs_mode != "processed_logprobs":
+            ranked = log_softmax(logits)
         text += choice[0]
-        yield choice[0], dict([*ranked[:5], choice])
+        written.append(choice[0].strip())
+        yield choice[0], dict([*ranked[:5], (choice[0], dict(ranked)[choice[0]])])
+
+
+def echoed(ids):
+    """The log probability of each byte of a text, and of one more."""
+    values = [-SCALE * (1 + zlib.crc32(bytes(ids[:end])) % 9) / 9 for end in range(len(ids) + 1)]
+    logprobs = {"token_logprobs": values, "top_logprobs": [{"": -0.5}] * len(values)}
+    return 200, {"choices": [{"index": 0, "logprobs": logprobs}]}
 
 
 def reply(request, chat):
     prompt = request["messages"][-1]["content"] if chat else request["prompt"]
+    if isinstance(prompt, list):  # Token ids, which here are bytes.
+        ids = prompt[0] if isinstance(prompt[0], list) else prompt
+        if request.get("echo"):
+            return echoed(ids)
+        prompt = bytes(ids).decode()
     if len(prompt) > OPTIONS.max_model_len:
         return 400, {"error": {"message": f"the context is {OPTIONS.max_model_len} tokens"}}
     tokens = list(generate(prompt, DEFAULTS | request))
@@ -72,10 +115,13 @@ def reply(request, chat):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, "{}")
+        self.send(200, json.dumps({"data": [{"id": "model", "max_model_len": 2048}]}))
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/tokenize":
+            self.send(200, json.dumps({"tokens": list(request["prompt"].encode())}))
+            return
         status, body = reply(request, "chat" in self.path)
         if request.get("stream"):
             events = [json.dumps(body), json.dumps(body | {"choices": []}), "[DONE]"]
@@ -103,6 +149,9 @@ def main():
     parser.add_argument("--port", type=int)
     parser.add_argument("--max-model-len", type=int, default=2048)
     parser.add_argument("--generation-config", default=DEFAULT_SOURCE)
+    parser.add_argument("--dtype")
+    parser.add_argument("--noise", type=float, default=0.02)
+    parser.add_argument("--logprobs-mode")
     OPTIONS = parser.parse_known_args(sys.argv[2:])[0]
     print("started with", *sys.argv[1:], flush=True)
     DEFAULTS = {}

@@ -9,7 +9,7 @@ from vllm_series.checks.accuracy import gate, plan
 from vllm_series.checks.accuracy.observe import Observer
 from vllm_series.patchfiles import series
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Accuracy, Claim, Status
+from vllm_series.report.results import Accuracy, Claim, Evidence, Status
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.server import ServerError
 from vllm_series.system import console
@@ -48,17 +48,17 @@ def search(count: int, judge: Callable[[int], bool | None]) -> list[int]:
 
 def _failed(observer: Observer, found: Accuracy) -> tuple[Comparison, Claim] | None:
     """Return the first comparison with a failed claim, cut down to what that claim needs."""
-    for comparison in plan.comparisons(observer.gate, observer.plan.args):
-        for claim in found.claims:
-            if (
-                claim.gated
-                and claim.verdict == Status.FAILED
-                and claim.name.endswith(comparison.name)
-            ):
-                if claim.difference and not claim.difference.where.startswith("lm_eval"):
-                    return replace(comparison, expect=[Expect.SAME], thresholds=""), claim
-                return comparison, claim
+    by_name = {c.name: c for c in plan.comparisons(observer.gate, observer.plan.args)}
+    for claim in filter(_blames_a_patch, found.claims):
+        comparison = by_name[claim.comparison]
+        if claim.evidence == Evidence.OUTPUTS:
+            return replace(comparison, expect=[Expect.SAME], thresholds=""), claim
+        return comparison, claim
     return None
+
+
+def _blames_a_patch(claim: Claim) -> bool:
+    return claim.gated and claim.verdict == Status.FAILED and claim.evidence != Evidence.RELEASE
 
 
 def run(
@@ -77,20 +77,17 @@ def run(
     claims, notes = {len(subjects): claim}, []
     if declared:
         notes.append(f"Stepped over what the pin declares that patch {declared} changes.")
-    (request,) = gate.requests([comparison], "unpatched").values()
-    release, judge = observer.release(unpatched, request), gate.judge_for(observer, unpatched)
-    if Expect.SAME in comparison.expect:
-        release = gate.with_more_noise(observer, unpatched, request, release)
+    release = gate.Side("unpatched", unpatched, is_release=True)
 
     def is_good(number: int) -> bool | None:
         here = comparison
         if number < declared:  # Until then, the series should do as the release does.
             expect = [Expect.NO_HARM if e == Expect.DROP else e for e in comparison.expect]
             here = replace(comparison, patched=comparison.unpatched, expect=expect, thresholds="")
-        (ours,) = gate.requests([here], "patched").values()
         try:
             with console.progress(f"Trying the series up to patch {number}"):
-                answered = observer.run(built_at(number), ours, f"patch-{number}")
+                patched = gate.Side(f"patch-{number}", built_at(number))
+                made = list(gate.Comparer(observer, [here], release, patched).claims())
         except UsageError:
             raise
         except SeriesError as error:
@@ -101,10 +98,7 @@ def run(
             )
             notes.append(f"Stepped over patch {number}, at which {why}.")
             return None
-        made = [
-            c for c in judge.claims(here, release, answered) if isinstance(c, Claim) and c.gated
-        ]
-        if failed := [c for c in made if c.verdict == Status.FAILED]:
+        if failed := [c for c in made if isinstance(c, Claim) and _blames_a_patch(c)]:
             claims[number] = failed[0]
         return not failed
 

@@ -1,168 +1,242 @@
-"""The accuracy gate: it runs each comparison, and turns what it observes into claims."""
+"""The accuracy gate: it runs each comparison, and turns what it observes into claims.
+
+It starts with a quick look, which is enough where there is no noise. Where there is, it asks for
+more by itself: a second server of the release, a closer look at the sampler, and more documents.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 
-from vllm_series.checks.accuracy import lm_eval, plan, sameness, stats, thresholds
-from vllm_series.checks.accuracy.observe import Observed, Observer, Request
-from vllm_series.checks.accuracy.plan import Plan
-from vllm_series.checks.accuracy.probes import Probe
+from vllm_series.checks.accuracy import noise, plan, sameness, samples, scoring
+from vllm_series.checks.accuracy.observe import (
+    Look,
+    Observed,
+    Observer,
+    Request,
+    can_report_after_sampling,
+)
+from vllm_series.checks.accuracy.sameness import Finding
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Accuracy, Claim, Status, overall
+from vllm_series.report.results import Accuracy, Claim, Evidence, Status, overall
 from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import console, process, slots
-
-
-@dataclass(frozen=True)
-class Judge:
-    """Turns what two servers answered into claims."""
-
-    plan: Plan
-    probes: Sequence[Probe]
-    device: str
-    # The repetition penalty in the served model's file, which is one of a threshold's settings.
-    penalty: float
-    outputs_may_differ: str = ""
-
-    def same(self, comparison: Comparison, release: Observed, patched: Observed) -> Claim:
-        quiet = sameness.tolerance(self.probes, release.replies) == sameness.FLOOR
-        steady, verdicts = self.device == "cpu" and quiet, []
-        if patched.replies:
-            verdicts.append(
-                sameness.outputs(self.probes, release.replies, patched.replies[0], steady=steady)
-            )
-        if release.samples and patched.samples:
-            lm_eval.pair(lm_eval.rights(release.samples[0]), lm_eval.rights(patched.samples[0]))
-            verdicts.append(sameness.answers(release.samples, patched.samples[0], steady=steady))
-        failed = [verdict for verdict in verdicts if not verdict.same]
-        reason = "; ".join(verdict.reason for verdict in failed or verdicts)
-        excuse = self.outputs_may_differ if comparison.name == plan.FIRST else ""
-        if failed:
-            reason = f"the outputs changed: {reason}"
-            reason += f"; the pin allows it: {excuse}" if excuse else ""
-        return Claim(
-            f"Same outputs {comparison.name}",
-            Status.of(bool(verdicts) and not failed),
-            reason,
-            gated=not excuse,
-            difference=failed[0].difference if failed else None,
-        )
-
-    def claims(
-        self, comparison: Comparison, release: Observed, patched: Observed
-    ) -> Iterator[Claim | str]:
-        """Yield the claims of one comparison, and notes on those that it could not make."""
-        if Expect.SAME in comparison.expect:
-            yield self.same(comparison, release, patched)
-        if not is_scored(comparison):
-            return
-        design, task = self.plan.design, self.plan.dataset.task
-        before, after = (lm_eval.rights(side.samples[0]) for side in (release, patched))
-        paired = stats.compare(*lm_eval.pair(before, after), design)
-        if Expect.NO_HARM in comparison.expect:
-            yield Claim(f"No harm {comparison.name}", *stats.no_harm(paired, design), paired=paired)
-        # What was calibrated and measured with the pin's arguments says nothing about the user's.
-        known = thresholds.Thresholds(1) if self.plan.args else self.plan.thresholds
-        if Expect.DROP in comparison.expect:
-            name = f"The score drops {comparison.name}"
-            gated = thresholds.Calibrated(self.plan.model, task.name) in known.calibrated
-            yield Claim(name, *stats.drop_expected(paired, design), gated, paired)
-            if not gated:
-                yield f'"{name}" is not gated: this model, task and arguments are not calibrated.'
-        if comparison.thresholds or comparison.name == plan.FIRST:
-            settings = thresholds.Settings(
-                self.device, comparison.thresholds, self.penalty, task.fewshot, task.version
-            )
-            if threshold := known.find(self.plan.model, task.name, paired.samples, settings):
-                yield threshold.judge(f"Score {comparison.name}", paired.after)
-            else:
-                yield (
-                    f"No absolute threshold matches the run {comparison.name} "
-                    f"(score {paired.after:.3f}), so the comparison alone decides."
-                )
+from vllm_series.system import console, hints, process, slots
 
 
 def is_scored(comparison: Comparison) -> bool:
     return comparison.expect != [Expect.SAME] or bool(comparison.thresholds)
 
 
-def judge_for(observer: Observer, runtime: Runtime) -> Judge:
+@dataclass
+class Side:
+    """The release, or a patched tree. It keeps what its servers answered, so none starts twice."""
+
+    name: str
+    runtime: Runtime
+    is_release: bool = False
+    # The request whose server is started as a user's is, so that a fault in that cannot hide.
+    plain: Request | None = None
+    seen: dict[Request, Observed] = field(default_factory=dict)
+
+
+def scoring_for(observer: Observer, runtime: Runtime) -> scoring.Scoring:
     penalty = models.generation_config(observer.model).get("repetition_penalty")
-    return Judge(
+    device = runtime.device or ("cuda" if runtime.on_gpu else "cpu")
+    return scoring.Scoring(
         observer.plan,
-        observer.probes,
-        runtime.device or ("cuda" if runtime.on_gpu else "cpu"),
+        # What was measured on a CPU says nothing of one that computes as a card does.
+        "rehearsal" if runtime.acts_as_card else device,
         float(penalty) if isinstance(penalty, int | float) else 1,
-        observer.gate.outputs_may_differ,
     )
 
 
-def requests(comparisons: Sequence[Comparison], side: str) -> dict[tuple[str, ...], Request]:
-    """Return one request for each server that `side`, "unpatched" or "patched", needs."""
-    users: dict[tuple[str, ...], list[Comparison]] = {}
-    for comparison in comparisons:
-        users.setdefault(tuple(getattr(comparison, side)), []).append(comparison)
-    return {
-        args: Request(args, any(Expect.SAME in c.expect for c in own), any(map(is_scored, own)))
-        for args, own in users.items()
-    }
+@dataclass
+class Comparer:
+    """Makes the claims of its `comparisons`. Those that share a server share its answers."""
+
+    observer: Observer
+    comparisons: Sequence[Comparison]
+    release: Side
+    patched: Side
+
+    def _first_request(self, comparison: Comparison, side: Side) -> Request:
+        def args_of(other: Comparison) -> tuple[str, ...]:
+            return tuple(other.unpatched if side.is_release else other.patched)
+
+        users = [other for other in self.comparisons if args_of(other) == args_of(comparison)]
+        # The release is always probed, since that shows its noise.
+        probed = side.is_release or any(Expect.SAME in other.expect for other in users)
+        scored = self.observer.can_score and any(map(is_scored, users))
+        return Request(args_of(comparison), Look.FIRST if probed else Look.NONE, scored)
+
+    def _observe(self, title: str, wanted: Sequence[tuple[Side, Request]]) -> list[Observed]:
+        def start(job: tuple[Side, Request]) -> None:
+            side, request = job
+            with slots.take(side.runtime.slots):
+                if side.is_release:
+                    side.seen[request] = self.observer.release(side.runtime, request)
+                else:
+                    plain = request == side.plain
+                    found = self.observer.run(side.runtime, request, side.name, plain=plain)
+                    side.seen[request] = found
+
+        new = {(side.name, r): (side, r) for side, r in wanted if r not in side.seen}.values()
+        # The plain start goes first, as it need not wait for the preload. Then the longest, so
+        # that the cores finish together.
+        jobs = sorted(new, key=lambda job: (job[1] != job[0].plain, not job[1].scored))
+        if jobs:
+            with console.progress(title):
+                process.in_parallel(start, jobs, self.patched.runtime.capacity())
+        return [side.seen[request] for side, request in wanted]
+
+    def _both(self, title: str, comparison: Comparison, template: Request) -> list[Observed]:
+        sides = ((self.release, comparison.unpatched), (self.patched, comparison.patched))
+        return self._observe(title, [(s, replace(template, args=tuple(a))) for s, a in sides])
+
+    def _first(self, comparison: Comparison, side: Side) -> Observed:
+        return side.seen[self._first_request(comparison, side)]
+
+    def _is_noisy(self, comparison: Comparison) -> bool:
+        request = self._first_request(comparison, self.release)
+        return self.observer.is_noisy(self.release.runtime, request, self.release.seen[request])
+
+    def _at_first_look(self, comparison: Comparison, release: Observed) -> dict[Evidence, Finding]:
+        patched = self._first(comparison, self.patched)
+        probes = self.observer.probes(Look.FIRST)
+        steady = not self.release.runtime.on_gpu and not self._is_noisy(comparison)
+        outputs = sameness.outputs(probes, release.replies, patched.replies[0], steady=steady)
+        if not (release.scores and patched.scores):
+            return {Evidence.OUTPUTS: outputs}
+        before = [run.samples for run in release.scores]
+        after = patched.scores[0].samples
+        samples.require_same_documents(before[0], after)
+        own = noise.measure(probes, release.replies)
+        if self._is_noisy(comparison) and not self.observer.has_logprobs:
+            own = replace(own, step=noise.USUAL_STEP)
+        answers = sameness.answers(before, after, own, steady=steady)
+        return {Evidence.OUTPUTS: outputs, Evidence.SCORES: answers}
+
+    def _with_second_release(self, comparison: Comparison) -> Observed:
+        """Add a second server of the release, so that a patch is not blamed for what that does."""
+        request = self._first_request(comparison, self.release)
+        title = "The outputs differ; running the release against itself"
+        first, again = self._observe(
+            title, [(self.release, request), (self.release, replace(request, again=True))]
+        )
+        return Observed(first.replies + again.replies, first.scores + again.scores)
+
+    def _looking(self, look: Look, comparison: Comparison) -> Finding:
+        title = f"There is noise; looking again at the outputs {comparison.name}"
+        release, patched = self._both(title, comparison, Request((), look))
+        probes = self.observer.probes(look)
+        steady = look is Look.ALONE
+        return sameness.outputs(probes, release.replies, patched.replies[0], steady=steady)
+
+    def _through_noise(self, comparison: Comparison, first: Finding) -> Finding:
+        """Look again, where noise may have hidden a fault from the `first` look."""
+        can_show = can_report_after_sampling(self.release.runtime)
+        if first.status == Status.PASSED and not (first.sampler_hidden and can_show):
+            return first
+        if self.observer.has_logprobs and (can_show or not first.sampler_hidden):
+            return self._looking(Look.CLOSER, comparison)
+        return self._looking(Look.ALONE, comparison)
+
+    def _same(self, comparison: Comparison) -> Claim:
+        excuse = self.observer.gate.outputs_may_differ if comparison.name == plan.FIRST else ""
+        found = self._at_first_look(comparison, self._first(comparison, self.release))
+        if not excuse and overall(f.status for f in found.values()) == Status.FAILED:
+            found = self._at_first_look(comparison, self._with_second_release(comparison))
+        if not excuse and overall(f.status for f in found.values()) != Status.FAILED:
+            found[Evidence.OUTPUTS] = self._through_noise(comparison, found[Evidence.OUTPUTS])
+        return same_claim(comparison, found, excuse)
+
+    def _scores(self, comparison: Comparison) -> Iterator[Claim | str]:
+        judge = scoring_for(self.observer, self.patched.runtime)
+        first = [self._first(comparison, side).scores[0] for side in (self.release, self.patched)]
+        opening, *later = scoring.rounds(self.observer.plan, noisy=self._is_noisy(comparison))
+        claims = judge.paired_claims(comparison, first[0], first[1], opening)
+        for this in later:
+            if not any(map(_needs_more, claims)):
+                break
+            title = f"The noise leaves the score undecided; trying {this.limit} documents"
+            request = Request((), Look.NONE, scored=True, limit=this.limit)
+            release, patched = self._both(title, comparison, request)
+            more = judge.paired_claims(comparison, release.scores[0], patched.scores[0], this)
+            claims = [
+                new if _needs_more(old) else old for old, new in zip(claims, more, strict=True)
+            ]
+        yield from claims
+        yield from judge.absolute_claims(comparison, first[0], first[1])
+
+    def claims(self) -> Iterator[Claim | str]:
+        """Yield each claim, and notes on those that could not be made."""
+        task = self.observer.plan.dataset.name
+        sides = (self.release, self.patched)
+        self._observe(
+            f"Comparing outputs and lm_eval {task}, unpatched and {self.patched.name}",
+            [(side, self._first_request(c, side)) for c in self.comparisons for side in sides],
+        )
+        for comparison in self.comparisons:
+            if Expect.SAME in comparison.expect:
+                yield self._same(comparison)
+            if is_scored(comparison) and self.observer.can_score:
+                yield from self._scores(comparison)
+            elif is_scored(comparison):
+                yield f"{task} was not scored {comparison.name}: the engine gives no likelihoods."
+
+    def start_first_plainly(self) -> None:
+        self.patched.plain = self._first_request(self.comparisons[0], self.patched)
 
 
-def with_more_noise(
-    observer: Observer, runtime: Runtime, request: Request, release: Observed
-) -> Observed:
-    """Add a second server of the release, so that a patch is not blamed for what that does too."""
-    title = "The outputs differ; running the release against itself"
-    with console.progress(title), slots.take(runtime.slots):
-        again = observer.release(runtime, request, again=True)
-    return Observed(release.replies + again.replies, release.samples + again.samples)
+def _needs_more(claim: Claim) -> bool:
+    return claim.gated and claim.verdict == Status.INCONCLUSIVE and claim.paired is not None
+
+
+def same_claim(comparison: Comparison, found: dict[Evidence, Finding], excuse: str = "") -> Claim:
+    """Join what the outputs and lm_eval's answers showed. An `excuse` keeps it from being gated."""
+    status = overall(finding.status for finding in found.values())
+    deciding = {kind: finding for kind, finding in found.items() if finding.status == status}
+    reason = "; ".join(finding.reason for finding in deciding.values())
+    if status == Status.FAILED:
+        reason = f"the outputs changed: {reason}"
+    if status == Status.INCONCLUSIVE and not excuse:
+        exact = hints.option("args", "--dtype float32")
+        reason += f"; for less noise, use an idle device, a smaller model or {exact}"
+    if status != Status.PASSED and excuse:
+        reason += f"; the pin allows it: {excuse}"
+    kind, first = next(iter(deciding.items()))
+    return Claim(
+        f"Same outputs {comparison.name}",
+        status,
+        reason,
+        gated=not excuse,
+        difference=first.difference,
+        comparison=comparison.name,
+        evidence=kind,
+        sight="; ".join(finding.sight for finding in found.values() if finding.sight),
+    )
 
 
 def run(observer: Observer, unpatched: Runtime, patched: Runtime, notes: Sequence[str]) -> Accuracy:
-    """Run every comparison. A server that two of them share is started once."""
-    comparisons = plan.comparisons(observer.gate, observer.plan.args)
-    old, new = requests(comparisons, "unpatched"), requests(comparisons, "patched")
-    # One server of each run has a plain start, so that a fault in vLLM's start-up cannot hide.
-    first_args = tuple(comparisons[0].patched)
-    new[first_args] = replace(new[first_args], plain=True)
-    judge, task = judge_for(observer, patched), observer.plan.dataset.task.name
+    """Run every comparison."""
+    chosen = observer.plan
+    release = Side("unpatched", unpatched, is_release=True)
+    comparisons = plan.comparisons(observer.gate, chosen.args)
+    comparer = Comparer(observer, comparisons, release, Side("patched", patched))
+    comparer.start_first_plainly()
     _ = observer.inputs  # Download and install now, rather than in each thread.
-    jobs = {("old", a): partial(observer.release, unpatched, r) for a, r in old.items()}
-    jobs |= {("new", a): partial(observer.run, patched, r, "patched") for a, r in new.items()}
-    # The plain start first, as it need not wait for the preload. Then the longest, so that the
-    # cores finish together.
-    asked = {key: (old if key[0] == "old" else new)[key[1]] for key in jobs}
-    order = sorted(jobs, key=lambda key: (not asked[key].plain, not asked[key].scored))
+    found = list(comparer.claims())
 
-    def in_a_slot(key: tuple[str, tuple[str, ...]]) -> Observed:
-        with slots.take(patched.slots):
-            return jobs[key]()
-
-    with console.progress(f"Comparing outputs and lm_eval {task}, unpatched and patched"):
-        results = process.in_parallel(in_a_slot, order, patched.capacity())
-    seen = dict(zip(order, results, strict=True))
-    notes = [*notes]
-    if dates := sorted(filter(None, (observed.reused for observed in results))):
+    notes = [*notes, *(item for item in found if isinstance(item, str))]
+    if dates := sorted(filter(None, (observed.reused for observed in release.seen.values()))):
         notes.append(f"The unpatched release's outputs are reused from {dates[0]}.")
-
-    found: list[Claim | str] = []
-    repeated = set()
-    for comparison in comparisons:
-        args, ours = tuple(comparison.unpatched), seen["new", tuple(comparison.patched)]
-        if Expect.SAME in comparison.expect and args not in repeated:
-            first = judge.same(comparison, seen["old", args], ours)
-            if first.gated and first.verdict != Status.PASSED:
-                seen["old", args] = with_more_noise(
-                    observer, unpatched, old[args], seen["old", args]
-                )
-                repeated.add(args)
-        found += judge.claims(comparison, seen["old", args], ours)
+    runs = [scores for observed in release.seen.values() for scores in observed.scores]
+    if runs and runs[0].scored_by:
+        notes.append(f"Documents are paired by {', '.join(runs[0].scored_by)}.")
+    if chosen.file and chosen.file.for_rocm:
+        notes.append(f"As in upstream's test, only ROCm uses {', '.join(chosen.file.for_rocm)}.")
     claims = [item for item in found if isinstance(item, Claim)]
-    return Accuracy(
-        observer.plan.model, task, claims, notes + [n for n in found if isinstance(n, str)]
-    )
+    return Accuracy(chosen.model, chosen.dataset.name, claims, notes)
 
 
 def verdict(accuracy: Accuracy) -> Status:

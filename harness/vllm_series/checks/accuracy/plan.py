@@ -1,5 +1,9 @@
-"""What the gate will run: its options, and the comparisons that follow from them and the pin."""
+"""What the gate will run: its options, and the comparisons that follow from them and the pin.
 
+All that can be refused is refused here, before a server starts.
+"""
+
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,14 +11,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.checkout import base
+from vllm_series.checks.accuracy import named, stats, tasks, thresholds, upstream_config
 from vllm_series.checks.accuracy import prompts as prompt_files
-from vllm_series.checks.accuracy import stats, tasks, thresholds
+from vllm_series.checks.accuracy.named import Named
 from vllm_series.checks.accuracy.prompts import Prompt
+from vllm_series.checks.accuracy.upstream_config import AccuracyFile
 from vllm_series.pins.gate import Comparison, Expect, Gate
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
+from vllm_series.runtime import environment, models
 from vllm_series.system import hints
-from vllm_series.system.errors import UsageError
+from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
 
 FIRST = "with the same arguments"
@@ -26,12 +33,24 @@ _RESERVED = ("--host", "--port", "--uds", "--served-model-name", "--api-key", "-
 @dataclass(frozen=True)
 class Plan:
     model: str
-    dataset: tasks.Dataset
+    dataset: tasks.Dataset | Named
     design: stats.Design
     thresholds: thresholds.Thresholds
     prompts: Sequence[Prompt] = field(default_factory=prompt_files.built_in)
     # The user's own arguments for every server.
     args: Sequence[str] = ()
+    # The file of upstream's form that it follows, if any.
+    file: AccuracyFile | None = None
+
+
+def _dataset(
+    pin: Pin, task: str, data: Path | None, limit: int | None, include_path: Path | None
+) -> tasks.Dataset | Named:
+    if task in tasks.TASKS and not include_path:
+        return tasks.load(task, data, limit)
+    tasks.require_usable_limit(limit)
+    names = list(dict.fromkeys(name.strip() for name in task.split(",")))
+    return named.load(Named(names, limit, include_path, data), environment.ensure(pin, "eval"))
 
 
 def plan(
@@ -43,30 +62,67 @@ def plan(
     limit: int | None = None,
     prompts: Path | None = None,
     args: Sequence[str] = (),
+    include_path: Path | None = None,
     **design: float,
 ) -> Plan:
-    """Check the gate's options. All that can be refused is refused here, before a server starts."""
+    """Return the plan for one model and task."""
     if taken := [flag for flag in map(_flag, args) if flag in _RESERVED]:
         raise UsageError(
             f"{hints.option('args')} cannot set {taken[0]}, which the gate sets itself"
         )
     return Plan(
         model or project.model,
-        tasks.load(task, data, limit),
-        stats.Design(**design),
-        thresholds.load(project.resource("ci/thresholds.toml")),
-        prompt_files.load(prompts) if prompts else prompt_files.built_in(),
-        list(args),
+        design=stats.Design(**design),
+        thresholds=thresholds.load(project.resource("ci/thresholds.toml")),
+        prompts=prompt_files.load(prompts) if prompts else prompt_files.built_in(),
+        args=list(args),
+        dataset=_dataset(project.pin, task, data, limit, include_path),
     )
 
 
-def declared(pin: Pin, repo: Git, tree: str) -> tuple[Gate, list[str]]:
-    """Return the pin's [gate] if it applies to the series in `tree`; else an empty one, and why."""
+def _require_metrics(file: AccuracyFile, dataset: Named) -> None:
+    for expected in file.expected:
+        known = dataset.found.metrics.get(expected.task, [])
+        if expected.metric not in known:
+            raise SeriesError(
+                f"{file.path}: the task {expected.task} has no metric {expected.metric!r}",
+                f"It has: {'; '.join(known) or 'none of its own'}.",
+            )
+
+
+def from_config(
+    pin: Pin, usual: Plan, config: Path, data: Path | None, include_path: Path | None
+) -> list[Plan]:
+    """Return a plan for each of upstream's files in `config`. What they do not say is `usual`."""
+    source = base.repository(pin).read(base.TAG, upstream_config.TEST)
+    if source is None:
+        raise SeriesError(
+            f"vLLM {pin.config.version} has no {upstream_config.TEST}, so it defines no such file"
+        )
+    plans = []
+    for file in upstream_config.read(config, upstream_config.Reader.of(source)):
+        wanted = dataclasses.replace(file.dataset, data=data, include_path=include_path)
+        dataset = named.load(wanted, environment.ensure(pin, "eval"))
+        _require_metrics(file, dataset)
+        plans.append(dataclasses.replace(usual, model=file.model, dataset=dataset, file=file))
+    for chosen in plans:
+        models.fetch(chosen.model)
+    return plans
+
+
+def declared(pin: Pin, chosen: Plan, repo: Git, tree: str) -> tuple[Gate, list[str]]:
+    """Return the part of the pin's [gate] that applies to the series in `tree`, with notes."""
     text = pin.gate.if_series_mentions
-    if not text or text in repo("diff-tree", "-r", "-p", "-U0", base.TAG, tree):
-        return pin.gate, []
-    note = f"The pin's own comparisons were not run: they are for a series that mentions {text!r}."
-    return Gate(), [note] if pin.config.gate else []
+    if text and text not in repo("diff-tree", "-r", "-p", "-U0", base.TAG, tree):
+        note = (
+            f"The pin's own comparisons were not run: they are for a series that mentions {text!r}."
+        )
+        return Gate(), [note] if pin.config.gate else []
+    if chosen.file:
+        note = f"{chosen.file.path.name} takes the place of the pin's own comparisons."
+        kept = replace(pin.gate, compare=[], repetition_penalty=None)
+        return kept, [note] if pin.gate.compare else []
+    return pin.gate, []
 
 
 def _flag(word: str) -> str:
@@ -74,10 +130,13 @@ def _flag(word: str) -> str:
 
 
 def _without(args: Sequence[str], flags: set[str]) -> list[str]:
-    kept, dropping = [], False
+    kept = []
+    dropping = False
     for word in args:
-        dropping = _flag(word) in flags if _flag(word) else dropping
-        kept += [] if dropping else [word]
+        if _flag(word):
+            dropping = _flag(word) in flags
+        if not dropping:
+            kept.append(word)
     return kept
 
 

@@ -1,13 +1,17 @@
 """Asking a server to continue each prompt, greedily and with seeded sampling."""
 
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 import httpx
 from msgspec import Struct
 
+from vllm_series.checks.accuracy import modes, prompts
+from vllm_series.checks.accuracy.modes import Mode
 from vllm_series.checks.accuracy.prompts import Prompt
 from vllm_series.runtime.server import Server
 from vllm_series.system import process
@@ -20,36 +24,50 @@ TOP_TOKENS = 5
 NO_LOGPROBS = "no-logprobs"
 NO_MIXED_SAMPLING = "no-mixed-sampling"
 
-GREEDY = "greedy"
-# The first two leave every other parameter to the server, so that a changed default shows.
-_MODES: dict[str, dict[str, Any]] = {
-    GREEDY: {"temperature": 0},
-    "sampled with the server's defaults": {"seed": 1},
-    "sampled with top-k, top-p and penalties": {
-        **{"seed": 2, "temperature": 0.9, "top_k": 40, "top_p": 0.9},
-        **{"repetition_penalty": 1.15, "presence_penalty": 0.2, "frequency_penalty": 0.3},
-    },
-}
+_FEW_PROMPTS = 2
 _AT_ONCE = 32
 _TIMEOUT_SECONDS = 900
 # vLLM reports a token that cannot be sampled with a log probability of -9999.
 _IMPOSSIBLE = -9000
 
 
+class Batching(Enum):
+    """How the probes are sent. That decides a server's batches, and so its rounding."""
+
+    TOGETHER = auto()
+    # Backwards, and fewer at a time: the batches differ as much as chance can make them.
+    REGROUPED = auto()
+    # One at a time: the batches are always the same.
+    ALONE = auto()
+
+
 @dataclass(frozen=True)
 class Probe:
     prompt: Prompt
-    mode: str
+    mode: Mode
 
     @property
     def where(self) -> str:
-        return f"{self.prompt.source}, {self.mode}"
+        return f"{self.prompt.source}, {self.mode.name}"
 
 
 class Token(Struct, frozen=True):
     text: str
     # The log probability of the likeliest tokens at this place, by their text.
     top: dict[str, float]
+    # Whether two of those tokens have the same text, so that the list lacks one of them.
+    merged: bool = False
+
+    @property
+    def ranked(self) -> list[float]:
+        """The log probabilities that are known to be the highest, in order.
+
+        The chosen token is always listed, however unlikely. In a chat it displaces another.
+        """
+        values = sorted(self.top.values(), reverse=True)
+        if len(values) >= TOP_TOKENS and self.top.get(self.text) == values[-1]:
+            values.pop()
+        return values[:TOP_TOKENS]
 
 
 class Reply(Struct, frozen=True):
@@ -60,12 +78,21 @@ class Reply(Struct, frozen=True):
     error: str = ""
 
 
-def for_prompts(prompts: Sequence[Prompt]) -> list[Probe]:
-    return [Probe(prompt, mode) for prompt in prompts for mode in _MODES]
+def for_prompts(general: Sequence[Prompt], *, closely: bool = False) -> list[Probe]:
+    """Return the probes for the `general` prompts, followed by those for the sampler.
+
+    Without noise, a few of the sampler's are enough. `closely` gives all of them.
+    """
+    for_sampler = prompts.for_sampler()[: None if closely else _FEW_PROMPTS]
+    return [
+        *(Probe(prompt, mode) for prompt in general for mode in modes.GENERAL),
+        *(Probe(prompt, mode) for prompt in for_sampler for mode in modes.SAMPLER),
+    ]
 
 
 def _token(text: str, top: dict[str, float | None]) -> Token:
-    return Token(text, {k: v for k, v in top.items() if v is not None and v > _IMPOSSIBLE})
+    possible = {k: v for k, v in top.items() if v is not None and v > _IMPOSSIBLE}
+    return Token(text, possible, merged=len(possible) == len(top) < TOP_TOKENS)
 
 
 def _reply(choice: dict[str, Any]) -> Reply:
@@ -84,7 +111,10 @@ def _reply(choice: dict[str, Any]) -> Reply:
 
 def _ask(client: httpx.Client, server: Server, probe: Probe, *, logprobs: bool) -> Reply:
     content = probe.prompt.content
-    body = {"model": server.model, "max_tokens": probe.prompt.tokens, **_MODES[probe.mode]}
+    body = {"model": server.model, "max_tokens": probe.prompt.tokens, **probe.mode.fields}
+    if "seed" in body:
+        # With one seed for all, every prompt would get the same luck at each place.
+        body["seed"] += zlib.crc32(probe.prompt.source.encode())
     if isinstance(content, str):
         route, body["prompt"], wanted = "completions", content, {"logprobs": TOP_TOKENS}
     else:
@@ -102,20 +132,22 @@ def _ask(client: httpx.Client, server: Server, probe: Probe, *, logprobs: bool) 
 
 
 def ask(
-    server: Server, probes: Sequence[Probe], traits: Collection[str], *, regrouped: bool = False
+    server: Server, probes: Sequence[Probe], traits: Collection[str], batching: Batching
 ) -> list[Reply]:
-    """Return the reply to each probe, from an engine with these `traits`.
-
-    With `regrouped` they are sent backwards and fewer at a time. That changes the server's batches,
-    and so its rounding, as much as chance can between any two runs.
-    """
-    groups = [[probe for probe in probes if probe.mode == mode] for mode in _MODES]
+    """Return the reply to each probe, from an engine with these `traits`."""
+    groups: dict[Mode | None, list[Probe]] = {}
+    for probe in probes:
+        groups.setdefault(probe.mode if NO_MIXED_SAMPLING in traits else None, []).append(probe)
     replies: dict[str, Reply] = {}
     with httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=False) as client:
         send = partial(_ask, client, server, logprobs=NO_LOGPROBS not in traits)
-        for group in groups if NO_MIXED_SAMPLING in traits else [list(probes)]:
-            at_once = max(1, min(len(group), _AT_ONCE) // (3 if regrouped else 1))
-            ordered = group[::-1] if regrouped else group
-            answers = process.in_parallel(send, ordered, at_once)
-            replies |= dict(zip((probe.where for probe in ordered), answers, strict=True))
+        for group in groups.values():
+            at_once = min(len(group), _AT_ONCE)
+            if batching is Batching.REGROUPED:
+                group.reverse()
+                at_once = max(1, at_once // 3)
+            elif batching is Batching.ALONE:
+                at_once = 1
+            answers = process.in_parallel(send, group, at_once)
+            replies |= dict(zip((probe.where for probe in group), answers, strict=True))
     return [replies[probe.where] for probe in probes]

@@ -50,6 +50,19 @@ def built_in() -> list[Prompt]:
     ]
 
 
+def for_sampler() -> list[Prompt]:
+    """Return short prompts that many different tokens can follow."""
+    starts = (
+        *("She", "In the", "We saw", "My old", "The best", "They", "Why is", "A small"),
+        *("It was", "You can", "After a", "Many", "He took", "Our new", "If you", "This"),
+        *("How do", "Some of", "I like", "When the"),
+    )
+    return [
+        Prompt(f"sampler prompt {number}", start, 4, optional=True)
+        for number, start in enumerate(starts, start=1)
+    ]
+
+
 def _from_json(line: str) -> str | list[dict[str, Any]]:
     try:
         row = json.loads(line)

@@ -1,149 +1,55 @@
-"""Deciding whether two servers gave the same outputs, up to the noise of the release itself.
+"""Deciding whether two servers gave the same outputs, up to noise.
 
+There are three outcomes. A rule finds a fault; or none does, and the run could have seen every
+fault that the gate promises to see; or the noise hides too much, and it is inconclusive.
 docs/accuracy.md gives the reasons for each rule.
 """
 
 import math
-import os
-import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from scipy.stats import binom, poisson
 
-from vllm_series.checks.accuracy.lm_eval import Sample
-from vllm_series.checks.accuracy.probes import GREEDY, TOP_TOKENS, Probe, Reply, Token
-from vllm_series.report.results import Difference
+from vllm_series.checks.accuracy import modes, noise, places, trends
+from vllm_series.checks.accuracy.modes import Mode
+from vllm_series.checks.accuracy.noise import FLOOR, Noise
+from vllm_series.checks.accuracy.probes import Probe, Reply, Token
+from vllm_series.checks.accuracy.samples import Sample
+from vllm_series.report.results import Difference, Status
 
-# The least tolerance for a log probability. Rounding in float32 stays about 20 times below it.
-FLOOR = 1e-3
-# The tolerance is this many times the largest gap between two runs of the release.
-HEADROOM = 4
 # How rarely noise alone may exceed a number of chance events that is allowed.
 _FALSE_ALARMS = 0.01
 # Noise moves a token across the edge of top-p about this much more often than it flips a sample.
 _EDGE_RATE = 100
+# The gaps may be this many times the release's own on average, or this many steps of rounding.
+_MEAN_HEADROOM = 3
+# A run must be able to see a fault that changes this share of the sampled replies.
+_PROMISED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
-class Verdict:
-    same: bool
+class Finding:
+    status: Status
     reason: str
     difference: Difference | None = None
+    # The smallest faults that this run could have seen.
+    sight: str = ""
+    # Whether there is noise, and the sampler was judged only by the tokens that it chose.
+    sampler_hidden: bool = False
 
 
-@dataclass
-class _Gaps:
-    """How one run's replies differ from another's. Each event is (its size, where it is)."""
-
-    # At each place that both replies reach, the largest gap between log probabilities.
-    values: list[tuple[float, Difference]] = field(default_factory=list)
-    # At each sampled place, how differently the two were renormalised, as by the edge of top-p.
-    shifts: list[tuple[float, Difference]] = field(default_factory=list)
-    # Greedy tokens that differ, each with its distance from a tie.
-    greedy_flips: list[tuple[float, Difference]] = field(default_factory=list)
-    sampled_flips: list[Difference] = field(default_factory=list)
-    # Differences that no rounding explains, such as an error, or other text for the same tokens.
-    faults: list[Difference] = field(default_factory=list)
-    # Each pair is how far a token is below the likeliest, in the one run and in the other.
-    distances: list[tuple[float, float]] = field(default_factory=list)
-
-    @property
-    def largest(self) -> float:
-        return max((gap for gap, _ in self.values), default=0)
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(gap for gap, _ in self.values) if self.values else 0
-
-    def _over_distances(self, total: float) -> float:
-        return total / (sum(ours**2 for ours, _ in self.distances) or 1)
-
-    @property
-    def scale_change(self) -> float:
-        """By what fraction the logits are stretched: a least-squares slope, less 1."""
-        return self._over_distances(sum(a * (b - a) for a, b in self.distances))
-
-    @property
-    def relative_noise(self) -> float:
-        return math.sqrt(self._over_distances(sum((b - a) ** 2 for a, b in self.distances)))
-
-
-def _describe(token: Token, about: str | None = None) -> str:
-    about = token.text if about is None else about
-    value = f"{token.top[about]:.4f}" if about in token.top else "below the top"
-    other = "" if about == token.text else f" of {about!r}"
-    return f"{token.text!r} (log probability{other} {value})"
-
-
-def _edge(top: Mapping[str, float]) -> float:
-    """Return the lowest value of a top list. The sampled token is listed too, however unlikely."""
-    return sorted(top.values(), reverse=True)[:TOP_TOKENS][-1]
-
-
-def _add_place(gaps: _Gaps, probe: Probe, ours: Token, theirs: Token, before: list[Token]) -> None:
-    def at(about: str | None = None) -> Difference:
-        common = "".join(token.text for token in before)
-        sides = (_describe(ours, about), _describe(theirs, about))
-        return Difference(probe.where, probe.prompt.text, common, len(before) + 1, *sides)
-
-    shared = sorted(ours.top.keys() & theirs.top.keys(), key=lambda text: (-ours.top[text], text))
-    if not shared:
-        gaps.faults.append(at())
-        return
-    offset = theirs.top[shared[0]] - ours.top[shared[0]]
-    shift = 0 if probe.mode == GREEDY else offset
-    a, b = ours.top, {text: value - shift for text, value in theirs.top.items()}
-    gap = {text: abs(a[text] - b[text]) for text in shared}
-    # A token that one side lists must have been too unlikely for the other's list.
-    gap |= {text: a[text] - _edge(b) for text in a.keys() - b.keys()}
-    gap |= {text: b[text] - _edge(a) for text in b.keys() - a.keys()}
-    worst = max(gap, key=lambda text: gap[text])
-    gaps.values.append((gap[worst], at(worst)))
-    gaps.shifts += [] if probe.mode == GREEDY else [(abs(shift), at())]
-    gaps.distances += [(a[shared[0]] - a[text], b[shared[0]] - b[text]) for text in shared[1:]]
-    if ours.text != theirs.text and probe.mode == GREEDY:
-        gaps.greedy_flips.append((abs(a.get(ours.text, 0) - a.get(theirs.text, -math.inf)), at()))
-    elif ours.text != theirs.text:
-        gaps.sampled_flips.append(at())
-
-
-def _whole(probe: Probe, ours: Reply, theirs: Reply) -> Difference:
-    common = os.path.commonprefix([ours.text, theirs.text])  # noqa: RUF071
-
-    def rest(reply: Reply) -> str:
-        ending = f"{len(reply.tokens)} tokens, " if ours.tokens else ""
-        return reply.error or f"{reply.text[len(common) :]!r} ({ending}ended by {reply.finish})"
-
-    token = min(len(ours.tokens), len(theirs.tokens)) + 1
-    shorter = len(ours.tokens) != len(theirs.tokens) and not theirs.error
-    return Difference(
-        probe.where, probe.prompt.text, common, token if shorter else None, rest(ours), rest(theirs)
-    )
-
-
-def _compare(probes: Sequence[Probe], first: Sequence[Reply], second: Sequence[Reply]) -> _Gaps:
-    gaps = _Gaps()
-    for probe, ours, theirs in zip(probes, first, second, strict=True):
-        if ours.error and theirs.error:
-            continue
-        for place, (a, b) in enumerate(zip(ours.tokens, theirs.tokens, strict=False)):
-            _add_place(gaps, probe, a, b, ours.tokens[:place])
-            if a.text != b.text:
-                break  # From here on they continue different texts.
-        else:
-            summaries = {(r.text, r.finish, len(r.tokens), r.error) for r in (ours, theirs)}
-            if len(summaries) > 1:
-                # With no tokens to look at, other text may be a flip like any other.
-                blind = not (ours.tokens or theirs.tokens or ours.error or theirs.error)
-                (gaps.sampled_flips if blind else gaps.faults).append(_whole(probe, ours, theirs))
-    return gaps
+@dataclass(frozen=True)
+class _Problem:
+    reason: str
+    examples: Sequence[Difference]
 
 
 def allowed_changes(own: int, *, steady: bool) -> int:
     """Return how many results may change, when `own` do between two runs of the release.
 
-    On a `steady` device, no change in the release means that none is allowed.
+    If the runs are `steady`, no change in the release means that none is allowed.
     """
     if steady and not own:
         return 0
@@ -157,10 +63,192 @@ def _by_chance(expected: float) -> int:
     return int(poisson.isf(_FALSE_ALARMS, expected)) if expected > 0 else 0
 
 
-def tolerance(probes: Sequence[Probe], release: Sequence[Sequence[Reply]]) -> float:
-    """Return by how much a log probability may differ, given several runs of the release."""
-    noise = max((_compare(probes, release[0], again).largest for again in release[1:]), default=0)
-    return max(FLOOR, HEADROOM * noise)
+def _is_allowed(token: Token, mode: Mode) -> bool:
+    """Whether a server's own log probabilities allow the token that it chose."""
+    if token.merged:
+        return True
+    if token.text not in token.top:
+        return False
+    likelier = sum(value > token.top[token.text] for value in token.top.values())
+    return likelier < (mode.top_k or math.inf)
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    probes: Sequence[Probe]
+    release: Sequence[Sequence[Reply]]
+    patched: Sequence[Reply]
+    steady: bool
+
+    @cached_property
+    def noise(self) -> Noise:
+        return noise.measure(self.probes, self.release)
+
+    @cached_property
+    def found(self) -> places.Alignment:
+        return places.align(self.probes, self.release[0], self.patched, rounded=self.noise.step > 0)
+
+    @cached_property
+    def estimates(self) -> list[trends.Estimate]:
+        return trends.estimate(self.found.places, self.noise)
+
+    def _tokens_of_release(self) -> Iterator[tuple[Mode, Token]]:
+        for run in self.release:
+            for probe, reply in zip(self.probes, run, strict=True):
+                yield from ((probe.mode, token) for token in reply.tokens)
+
+    @cached_property
+    def unexplained_modes(self) -> set[Mode]:
+        """The modes in which a penalty or a bias decides, and the log probabilities omit it."""
+        return {mode for mode, token in self._tokens_of_release() if not _is_allowed(token, mode)}
+
+    @cached_property
+    def shows_sampler(self) -> bool:
+        """Whether the log probabilities are from after sampling, so that top-k's add up to 1."""
+        lists = [token.top for mode, token in self._tokens_of_release() if mode is modes.TOP_K]
+        whole = sum(sum(map(math.exp, top.values())) > 1 - FLOOR for top in lists)
+        return whole > len(lists) / 2
+
+    @cached_property
+    def open_places(self) -> list[places.Place]:
+        """The places at which no rule but the count of flips says which token is right."""
+        return [
+            place
+            for place in self.found.places
+            if not place.probe.mode.is_greedy or place.probe.mode in self.unexplained_modes
+        ]
+
+    @cached_property
+    def expected_flips(self) -> float:
+        """With the same seed, a gap changes a sample with a probability of under half its size."""
+        gap = max(self.found.mean_gap, self.noise.mean_gap)
+        return min(gap, self.noise.tolerance()) / 2 * len(self.open_places)
+
+    @cached_property
+    def most_flips(self) -> int:
+        if self.found.places:
+            return _by_chance(self.expected_flips)
+        return allowed_changes(self.noise.blind_flips, steady=self.steady)
+
+    def no_rounding_explains(self) -> _Problem:
+        return _Problem("a reply differs in a way that no rounding explains", self.found.faults)
+
+    def wide_gaps(self) -> _Problem:
+        wide = [p for p in self.found.places if p.gap > self.noise.tolerance(p.probe.mode)]
+        reason = f"log probabilities differ by up to {self.found.largest_gap:.3g}"
+        return _Problem(reason, [place.widest_difference() for place in wide])
+
+    def more_noise(self) -> _Problem:
+        usual = max(self.noise.mean_gap, self.noise.step * self.noise.default_stretch)
+        examples = []
+        if not self.noise.is_slight and self.found.mean_gap > _MEAN_HEADROOM * usual:
+            examples.append(max(self.found.places, key=lambda p: p.gap).widest_difference())
+        return _Problem(
+            f"log probabilities differ by {self.found.mean_gap:.3g} on average", examples
+        )
+
+    def forbidden_tokens(self) -> _Problem:
+        examples = [
+            place.difference()
+            for place in self.found.places
+            if place.probe.mode not in self.unexplained_modes
+            and not _is_allowed(place.theirs, place.probe.mode)
+        ]
+        return _Problem("it chose a token that its own log probabilities rule out", examples)
+
+    def too_many_flips(self) -> _Problem:
+        flips = [place.difference() for place in self.open_places if place.flipped]
+        flips += self.found.blind_flips
+        reason = f"{len(flips)} replies take another token, where noise explains {self.most_flips}"
+        return _Problem(reason, flips if len(flips) > self.most_flips else [])
+
+    def other_kept_sets(self) -> _Problem:
+        shifted = [p for p in self.found.places if abs(p.shift) > self.noise.tolerance()]
+        too_many = len(shifted) > _by_chance(_EDGE_RATE * self.expected_flips)
+        reason = f"sampling keeps another set of tokens at {len(shifted)} places"
+        return _Problem(reason, [place.difference() for place in shifted] if too_many else [])
+
+    def leanings(self) -> Iterator[_Problem]:
+        real = [estimate for estimate in self.estimates if estimate.is_real]
+        # A change of scale or temperature moves every token, so the first few say enough.
+        for estimate in real[:3]:
+            assert estimate.example
+            yield _Problem(str(estimate), [estimate.example.widest_difference()])
+
+    def failure(self) -> Finding | None:
+        rules = (
+            *(self.no_rounding_explains(), self.wide_gaps(), self.more_noise()),
+            *(self.forbidden_tokens(), self.too_many_flips(), self.other_kept_sets()),
+            *self.leanings(),
+        )
+        problems = [problem for problem in rules if problem.examples]
+        if not problems:
+            return None
+        order = {probe.where: index for index, probe in enumerate(self.probes)}
+        examples = [example for problem in problems for example in problem.examples]
+        first = min(examples, key=lambda found: (order[found.where], found.token or math.inf))
+        reasons = [problem.reason for problem in problems]
+        return Finding(Status.FAILED, "; ".join([*reasons, self.precision]), first)
+
+    @property
+    def precision(self) -> str:
+        if self.found.places:
+            return f"tolerance {self.noise.tolerance():.3g}"
+        return "by text alone, with no log probabilities"
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{sum(not reply.error for reply in self.patched)} replies"]
+        if self.found.places:
+            parts += [
+                f"{len(self.found.places)} tokens",
+                f"largest gap {self.found.largest_gap:.2g}",
+            ]
+        parts.append(self.precision)
+        if self.found.flips:
+            parts.append(f"{self.found.flips} flips that noise explains")
+        return ", ".join(parts)
+
+    @property
+    def promised(self) -> list[trends.Estimate]:
+        """The estimates for the faults that we promise to see, where the replies can show them."""
+        return [
+            estimate
+            for estimate in self.estimates
+            if estimate.trend.promise and self.found.places
+            if self.shows_sampler or not estimate.trend.in_sampler
+        ]
+
+    @property
+    def sampled_replies(self) -> int:
+        answered = zip(self.probes, self.patched, strict=True)
+        return sum(not probe.mode.is_greedy and not reply.error for probe, reply in answered)
+
+    def sight(self) -> str:
+        seen = []
+        if self.found.places:
+            seen.append(f"{self.noise.tolerance():.3g} in one log probability")
+        if not self.noise.is_slight:
+            seen += [
+                f"{estimate.trend.size(estimate.visible)} in {estimate.trend.subject}"
+                for estimate in self.promised
+                if math.isfinite(estimate.visible)
+            ]
+        seen.append(f"another token in {self.most_flips + 1} of {len(self.patched)} replies")
+        return "; ".join(seen)
+
+    def blind_spots(self) -> Iterator[str]:
+        """Yield each fault that we promise to see, and that this run's noise would hide."""
+        if self.found.places and self.noise.is_slight:
+            return
+        for estimate in self.promised:
+            assert estimate.trend.promise
+            if estimate.visible > estimate.trend.promise:
+                yield f"{estimate.trend.size(estimate.trend.promise)} in {estimate.trend.subject}"
+        if not self.shows_sampler and self.found.flips:
+            yield "a fault in the sampler, since only its tokens show, and some of those differ"
+        elif self.found.places and self.most_flips >= _PROMISED_SHARE * self.sampled_replies:
+            yield "a seed that is ignored"
 
 
 def outputs(
@@ -169,74 +257,52 @@ def outputs(
     patched: Sequence[Reply],
     *,
     steady: bool,
-) -> Verdict:
-    """Compare `patched` with the first run of the release. Its other runs show the noise."""
-    found, limit = _compare(probes, release[0], patched), tolerance(probes, release)
-    noise = [_compare(probes, release[0], again) for again in release[1:]]
-    places, mean = len(found.values), min(limit, max(gaps.mean for gaps in (found, *noise)))
-    # Where the log probabilities are taken before the penalties, they do not show a near tie.
-    ties_show = all(
-        token.top.get(token.text) == max(token.top.values(), default=None)
-        for probe, reply in zip(probes, release[0], strict=True)
-        if probe.mode == GREEDY
-        for token in reply.tokens
+) -> Finding:
+    """Compare `patched` with the first run of the release. Its other runs show the noise.
+
+    `steady` says that the batches cannot change a token: it matters only with no log probabilities.
+    """
+    compared = _Outputs(probes, release, patched, steady)
+    if failure := compared.failure():
+        return failure
+    hidden = not compared.shows_sampler and not compared.noise.is_slight
+    if spots := list(compared.blind_spots()):
+        reason = f"the noise could hide {', and '.join(spots)}"
+        return Finding(Status.INCONCLUSIVE, reason, None, compared.sight(), hidden)
+    return Finding(Status.PASSED, compared.summary, None, compared.sight(), hidden)
+
+
+def _differ(ours: Sample, theirs: Sample, own: Noise) -> bool:
+    if (ours.right, ours.answer) != (theirs.right, theirs.answer):
+        return True
+    # A likelihood is a sum over tokens, so its rounding grows with its size.
+    return any(
+        abs(first - second) > own.tolerance() * max(1, abs(first) / 10)
+        for first, second in zip(ours.likelihoods, theirs.likelihoods, strict=True)
     )
-    no_tie = [where for distance, where in found.greedy_flips if distance > 2 * limit]
-    flips = [*found.sampled_flips, *([] if ties_show else no_tie)]
-    own_flips = max((len(gaps.sampled_flips) for gaps in noise), default=0)
-    # Noise of a given size changes a sample with a probability that is less than that size.
-    expected = mean * (len(found.shifts) if ties_show else places)
-    most_flips = _by_chance(expected) if places else allowed_changes(own_flips, steady=steady)
-    shifts = [where for size, where in found.shifts if size > limit]
-    own_noise = max((gaps.relative_noise for gaps in noise), default=0)
-    most_scale = max(FLOOR, HEADROOM * own_noise / math.sqrt(len(probes)))
-    over = [where for gap, where in found.values if gap > limit]
-
-    problems = {
-        "a reply differs in a way that no rounding explains": found.faults,
-        f"log probabilities differ by up to {found.largest:.3g}": over,
-        "a greedy token differs, and it was no near tie": no_tie if ties_show else [],
-        f"{len(flips)} replies take another token, where noise explains {most_flips}": (
-            flips if len(flips) > most_flips else []
-        ),
-        f"sampling keeps another set of tokens at {len(shifts)} places": (
-            shifts if len(shifts) > _by_chance(_EDGE_RATE * expected) else []
-        ),
-        f"the logits are scaled by {1 + found.scale_change:.4f}": (
-            [max(found.values, key=lambda event: event[0])[1]]
-            if abs(found.scale_change) > most_scale
-            else []
-        ),
-    }
-    within = f"tolerance {limit:.3g}" if places else "by text alone, with no log probabilities"
-    if reasons := [reason for reason, events in problems.items() if events]:
-        order = {probe.where: index for index, probe in enumerate(probes)}
-        events = [event for events in problems.values() for event in events]
-        first = min(events, key=lambda event: (order[event.where], event.token or math.inf))
-        return Verdict(False, f"{'; '.join(reasons)}; {within}", first)
-    replies = sum(not reply.error for reply in patched)
-    flipped = len(found.greedy_flips) + len(found.sampled_flips)
-    compared = f", {places} tokens, largest gap {found.largest:.2g}" if places else ""
-    excused = f"; noise explains {flipped} flips" if flipped else ""
-    return Verdict(True, f"{replies} replies{compared}, {within}{excused}")
 
 
-def changed(before: Mapping[str, Sample], after: Mapping[str, Sample]) -> list[str]:
-    return [key for key, sample in before.items() if after.get(key) != sample]
+def _changed(before: Mapping[str, Sample], after: Mapping[str, Sample], own: Noise) -> list[str]:
+    return [key for key, sample in before.items() if _differ(sample, after[key], own)]
 
 
 def answers(
-    release: Sequence[Mapping[str, Sample]], patched: Mapping[str, Sample], *, steady: bool
-) -> Verdict:
+    release: Sequence[Mapping[str, Sample]],
+    patched: Mapping[str, Sample],
+    own: Noise,
+    *,
+    steady: bool,
+) -> Finding:
     """Compare lm_eval's answers with those of the release's first run, document by document."""
-    keys = changed(release[0], patched)
-    own = max((len(changed(release[0], again)) for again in release[1:]), default=0)
-    allowed = allowed_changes(own, steady=steady)
+    keys = _changed(release[0], patched, own)
+    by_itself = [len(_changed(release[0], again, own)) for again in release[1:]]
+    # Even if the release's runs agree, about this many answers are within rounding of a tie.
+    near_ties = round(len(patched) * own.step / 4)
+    allowed = allowed_changes(max([near_ties, *by_itself]), steady=steady)
     count = f"{len(keys)} of {len(patched)} lm_eval answers changed"
     if len(keys) <= allowed:
-        return Verdict(True, count)
+        return Finding(Status.PASSED, count, sight=f"{allowed + 1} changed lm_eval answers")
     ours, theirs = release[0][keys[0]], patched[keys[0]]
-    sides = (f"{s.answer!r} ({'right' if s.right else 'wrong'})" for s in (ours, theirs))
     where = f"lm_eval document {keys[0].partition(' ')[0]}"
-    difference = Difference(where, ours.prompt, "", None, *sides)
-    return Verdict(False, f"{count}, where noise explains {allowed}", difference)
+    difference = Difference(where, ours.prompt, "", None, str(ours), str(theirs))
+    return Finding(Status.FAILED, f"{count}, where noise explains {allowed}", difference)

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 from scipy.stats import binom, norm
+from scipy.stats import t as student
 
 from vllm_series.report.results import Paired, Status
 from vllm_series.system import hints
 from vllm_series.system.errors import UsageError
+
+# A smaller change in a document's score counts as neither lost nor gained.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -92,8 +96,37 @@ def compare(before: Sequence[bool], after: Sequence[bool], design: Design) -> Pa
     )
 
 
+def compare_means(before: Sequence[float], after: Sequence[float], design: Design) -> Paired:
+    """Do as `compare` does for scores that are not just right or wrong, with Student's t-test."""
+    changes = np.subtract(after, before)
+    samples = len(changes)
+    change = float(changes.mean())
+    # The documents that were drawn may all agree by chance, so few of them never give a narrow
+    # interval. This is about the width that `interval` has when no answer differs.
+    error = max(float(changes.std()) / math.sqrt(max(samples - 1, 1)), design.z / samples)
+    spread = student(max(samples - 1, 1))
+    width = error * float(spread.isf(design.alpha / 2))
+    return Paired(
+        samples=samples,
+        before=float(np.mean(before)),
+        after=float(np.mean(after)),
+        lost=int((changes < -_ROUNDING).sum()),
+        gained=int((changes > _ROUNDING).sum()),
+        change=change,
+        low=change - width,
+        high=change + width,
+        p_value=float(spread.cdf(change / error)),
+        detectable_drop=error * float(spread.isf(design.alpha) + spread.ppf(design.power)),
+        is_mean=True,
+    )
+
+
 def samples_needed(paired: Paired, design: Design) -> int:
     """About how many documents rule out the margin, with the design's power, if nothing changed."""
+    if paired.is_mean:
+        assert paired.detectable_drop
+        growth = max(paired.detectable_drop, paired.high - paired.low) / design.margin
+        return max(math.ceil(paired.samples * growth**2), paired.samples + 1)
     differing = (paired.lost + paired.gained) / paired.samples
     # The variance is largest where the interval's end lies: at a drop of the margin.
     spread = design.z * math.sqrt(differing + design.margin)
@@ -108,6 +141,8 @@ def _undecided(paired: Paired, design: Design) -> tuple[Status, str]:
 
 def _floor(paired: Paired, design: Design) -> tuple[Status, str] | None:
     right = round(paired.before * paired.samples)
+    if paired.is_mean and abs(paired.before) > design.margin:
+        return None
     if paired.before > design.margin and mcnemar(right, 0) <= design.alpha:
         return None
     return Status.INCONCLUSIVE, (
@@ -116,8 +151,11 @@ def _floor(paired: Paired, design: Design) -> tuple[Status, str] | None:
     )
 
 
-def no_harm(paired: Paired, design: Design) -> tuple[Status, str]:
-    significant = paired.p_value <= design.alpha
+def no_harm(
+    paired: Paired, design: Design, significance: float | None = None
+) -> tuple[Status, str]:
+    """Judge the claim. A drop is real if its p-value is at most `significance`, or else alpha."""
+    significant = paired.p_value <= (significance or design.alpha)
     floor = _floor(paired, design)
     if paired.low > -design.margin and not floor:
         smaller = ", though there is a significant smaller one" if significant else ""
@@ -127,8 +165,10 @@ def no_harm(paired: Paired, design: Design) -> tuple[Status, str]:
     return floor or _undecided(paired, design)
 
 
-def drop_expected(paired: Paired, design: Design) -> tuple[Status, str]:
-    if paired.p_value <= design.alpha:
+def drop_expected(
+    paired: Paired, design: Design, significance: float | None = None
+) -> tuple[Status, str]:
+    if paired.p_value <= (significance or design.alpha):
         if paired.after <= design.margin < paired.before / 2:
             return Status.FAILED, "the score fell to about zero, as that of a broken server does"
         return Status.PASSED, "the score is significantly lower, as the pin expects"

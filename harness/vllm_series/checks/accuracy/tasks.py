@@ -1,8 +1,8 @@
-"""The tasks, written out as lm_eval configurations with their data."""
+"""The tasks that we define, written out as lm_eval configurations with their data."""
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_series.checks.accuracy import recall
@@ -41,6 +41,8 @@ class Task:
     fields: tuple[str, ...] = ()
     # One of lm_eval's own definitions to start from.
     builtin: str | None = None
+    # How many documents its test split has on the Hub.
+    size: int = 0
 
 
 _ALL = (
@@ -51,6 +53,7 @@ _ALL = (
         default_samples=300,
         hub=("EleutherAI/lambada_openai", "default"),
         fields=("text",),
+        size=5153,
     ),
     Task(
         "gsm8k",
@@ -62,6 +65,7 @@ _ALL = (
         splits=("test", "train"),
         fields=("question", "answer"),
         builtin="gsm8k/gsm8k.yaml",
+        size=1319,
     ),
 )
 TASKS = {task.name: task for task in _ALL}
@@ -76,21 +80,37 @@ class Dataset:
     rows: dict[str, list[dict[str, str]]] | None
 
     @property
+    def name(self) -> str:
+        return self.task.name
+
+    @property
+    def size(self) -> int:
+        """How many documents there are to score."""
+        return len(self.rows["test"]) if self.rows else self.task.size
+
+    @property
     def identity(self) -> str:
         return files.digest(repr(self))
+
+    def with_limit(self, limit: int) -> "Dataset":
+        return replace(self, limit=limit)
+
+
+def require_usable_limit(limit: int | None) -> None:
+    if limit is not None and not 1 <= limit <= MAX_SAMPLES:
+        raise UsageError(
+            f"{hints.option('limit')} must be between 1 and {MAX_SAMPLES}, not {limit}"
+        )
 
 
 def load(name: str, data: Path | None, limit: int | None) -> Dataset:
     if name not in TASKS:
         raise UsageError(f"there is no task {name!r}", f"Tasks: {', '.join(TASKS)}.")
-    if limit is not None and not 1 <= limit <= MAX_SAMPLES:
-        raise UsageError(
-            f"{hints.option('limit')} must be between 1 and {MAX_SAMPLES}, not {limit}"
-        )
+    require_usable_limit(limit)
     task = TASKS[name]
     limit = limit or task.default_samples
     if task.hub is None:
-        return Dataset(task, limit, {"test": recall.documents()[:limit]})
+        return Dataset(task, limit, {"test": recall.documents()})
     hint = (
         f"Give {hints.option('data', 'FOLDER')}, where the folder holds "
         f"{' and '.join(f'{name}/{split}.jsonl' for split in task.splits)} from the data set "
@@ -154,7 +174,8 @@ def write(dataset: Dataset, folder: Path, lm_eval_tasks: Path) -> str:
     else:
         paths = {split: folder / f"{split}.jsonl" for split in dataset.rows}
         for split, rows in dataset.rows.items():
-            files.write(paths[split], "".join(json.dumps(row) + "\n" for row in rows))
+            used = rows[: dataset.limit] if split == "test" else rows
+            files.write(paths[split], "".join(json.dumps(row) + "\n" for row in used))
         located = {"data_files": paths, "cache_dir": folder / "cache"}
         config |= {"dataset_path": "json", "dataset_name": None, "dataset_kwargs": located}
     files.write(folder / f"{name}.yaml", json.dumps(config, indent=2, default=str))

@@ -32,11 +32,13 @@ class Score(Strict, frozen=True):
     tolerance: Fraction
     source: Literal["measured", "upstream"]
 
+    def is_met_by(self, score: float) -> bool:
+        return abs(score - self.expected) <= self.tolerance + 1e-9
+
     def judge(self, name: str, score: float) -> Claim:
-        within = abs(score - self.expected) <= self.tolerance + 1e-9
         origin = "measured here" if self.source == "measured" else "taken from upstream"
         reason = f"{score:.3f}; expected {self.expected:g} ±{self.tolerance:g}, {origin}"
-        return Claim(name, Status.PASSED if within else Status.FAILED, reason)
+        return Claim(name, Status.of(self.is_met_by(score)), reason)
 
 
 class Calibrated(Strict, frozen=True):

@@ -1,0 +1,16 @@
+"""The sources of the shipped pins' real releases, for the few tests that read them."""
+
+from vllm_series.checkout import base
+from vllm_series.pins.pin import Pin
+from world import ROOT
+
+PINS = [Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.35.0")]
+
+
+def read(pin, path):
+    """Return a file of the release, which is downloaded on first use."""
+    return base.repository(pin).read(base.TAG, path)
+
+
+def names_in(pin, folder):
+    return base.repository(pin).names("ls-tree", "-r", "--name-only", base.TAG, folder)
