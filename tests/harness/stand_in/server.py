@@ -10,6 +10,7 @@ import random
 import re
 import sys
 import zlib
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,6 +22,7 @@ WORDS = " ".join(
 ).split()
 SCALE = 1.0
 DEFAULT_SOURCE = "vllm"
+REPEATS = Counter()
 
 
 def logits_after(text, penalty):
@@ -35,11 +37,11 @@ def logits_after(text, penalty):
     return {word: logit * SCALE for word, logit in logits.items()}
 
 
-def with_noise(logits):
+def with_noise(logits, rng):
     """In bfloat16, as on a card: the last bits differ from call to call, and then are rounded."""
     if OPTIONS.dtype != "bfloat16":
         return logits
-    return {w: round(random.gauss(v, OPTIONS.noise) * 8) / 8 for w, v in logits.items()}
+    return {w: round(rng.gauss(v, OPTIONS.noise) * 8) / 8 for w, v in logits.items()}
 
 
 def log_softmax(logits):
@@ -59,14 +61,25 @@ def for_sampling(logits, request, written):
     kept = sorted(logits, key=lambda word: -logits[word])
     if request.get("top_k", -1) > 0:
         kept = kept[: request["top_k"]]
-    return {word: logits[word] / temperature for word in kept}
+    scaled = {word: logits[word] / temperature for word in kept}
+    shares = [math.exp(value) for _, value in log_softmax(scaled)]
+    return {
+        word: scaled[word]
+        for rank, word in enumerate(kept)
+        if sum(shares[:rank]) <= request.get("top_p", 1)
+        and shares[rank] >= request.get("min_p", 0) * shares[0]
+    }
 
 
 def generate(text, request):
     rng = random.Random(request.get("seed"))
+    # Each tree has its own noise, and so has each repeat of a request. A test's luck is fixed.
+    asked = json.dumps([text, request | {"model": Path(__file__).parents[1].name}])
+    REPEATS[asked] += 1
+    noise = random.Random(f"{asked} {REPEATS[asked]}")
     written = []
     for _ in range(request.get("max_tokens", 16)):
-        logits = with_noise(logits_after(text, request.get("repetition_penalty", 1)))
+        logits = with_noise(logits_after(text, request.get("repetition_penalty", 1)), noise)
         ranked = log_softmax(for_sampling(logits, request, written))
         luck = {" " + word: -math.log(rng.expovariate(1)) for word in WORDS}
         choice = ranked[0]
