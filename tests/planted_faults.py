@@ -14,10 +14,10 @@ ROOT = Path(__file__).resolve().parents[1]
 # The module, its text, the faulty text, and the test that must notice.
 FAULTS = [
     (
-        "report/results.py",
-        "status: Status = Status.NOT_RUN",
-        "status: Status = Status.PASSED",
-        "test_a_step_that_sets_no_status_is_no_pass",
+        "checks/inputs.py",
+        "lambda: not self.unhashable",
+        "lambda: True",
+        "test_what_cannot_be_hashed_is_not_saved_and_the_report_says_so",
     ),
     (
         "report/results.py",
@@ -44,20 +44,20 @@ FAULTS = [
         "test_one_broken_step_fails_the_run_in_every_output",
     ),
     (
-        "commands/check.py",
-        "done.status == Status.PASSED",
+        "checks/steps/scheduler.py",
+        "found.status == Status.PASSED",
         "True",
         "test_a_failure_is_never_reused_and_cancels_the_pass_before_it",
     ),
     (
-        "commands/check.py",
-        "if edited := self.edited_meanwhile():",
-        "if edited := []:",
-        "test_an_edit_during_the_run_is_no_pass_and_is_not_saved",
+        "checks/steps/scheduler.py",
+        "if changed := run.inputs.changed():",
+        "if changed := []:",
+        "test_a_test_that_edits_its_own_tree_is_no_pass_and_is_not_saved",
     ),
     (
-        "commands/check.py",
-        "if skipped and step.status == Status.PASSED:",
+        "checks/steps/unit_tests.py",
+        "if skipped and found.status == Status.PASSED:",
         "if False:",
         "test_a_patchs_own_test_that_skips_is_no_pass_until_the_pin_lists_it",
     ),

@@ -5,6 +5,7 @@ usage: tests/record_gate.py PIN FOLDER, run by the Python that `make test` uses.
 It starts the release once, the series RUNS times, and the series once with each planted fault.
 Each start has another batch size than the release's, so that none rounds as that did by luck.
 tests/harness/checks/test_sameness.py replays the file that it writes into FOLDER.
+If that file is there already, only what it lacks is recorded.
 """
 
 import lzma
@@ -16,7 +17,7 @@ import msgspec
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "harness"))
 
-from vllm_series.checkout import apply  # noqa: E402
+from vllm_series.checkout import apply, scratch  # noqa: E402
 from vllm_series.checks.accuracy import lm_eval, probes, prompts, tasks  # noqa: E402
 from vllm_series.checks.accuracy.probes import Batching  # noqa: E402
 from vllm_series.pins.project import Project  # noqa: E402
@@ -111,14 +112,19 @@ CLOSER_ARGS = {"0.35.0": ["--logprobs-mode", "processed_logprobs"]}
 
 
 def main(pin, folder):
-    project, folder = Project.open(ROOT, pin), Path(folder).resolve()
-    checkout, model = apply.current(project), models.fetch(project.model)
+    project = Project.open(ROOT, pin)
+    folder = Path(folder).resolve()
+    checkout = apply.current(project)
+    model = models.fetch(project.model)
     first, closer = (probes.for_prompts(prompts.built_in(), closely=c) for c in (False, True))
     eval_env, dataset = environment.ensure(project.pin, "eval"), tasks.load("recall", None, None)
-    tree = apply.scratch_tree(checkout, "record")
-    tip, recorded = checkout.git("rev-parse", "HEAD"), {}
+    tip = checkout.git("rev-parse", "HEAD")
+    file = folder / f"{pin}.json.xz"
+    recorded = msgspec.json.decode(lzma.decompress(file.read_bytes())) if file.exists() else {}
 
     def record(name, batch, batchings, *, scored):
+        if name in recorded:
+            return
         runtime = pool.runtime(backends.build(project.pin, tree, "cpu").like_a_card())
         logs, found = folder / pin / name, {}
         looks = {"first": ([], first), "closer": (CLOSER_ARGS.get(pin, []), closer)}
@@ -132,16 +138,19 @@ def main(pin, folder):
                     samples = lm_eval.evaluate(eval_env, running, dataset, logs).samples
                     found["answers"] = [(s.right, s.answer) for s in samples.values()]
         recorded[name] = found
-        (folder / f"{pin}.json.xz").write_bytes(lzma.compress(msgspec.json.encode(recorded)))
+        file.write_bytes(lzma.compress(msgspec.json.encode(recorded)))
         print("recorded", name, flush=True)
 
-    with Pool(folder / pin) as pool:
-        tree("checkout", "-q", "--force", "--detach", checkout.synced.base)
+    with (
+        Pool(folder / pin) as pool,
+        scratch.tree(checkout.git, project.work / "trees" / "record", keep=True) as tree,
+    ):
+        scratch.switch(tree, checkout.synced.base)
         record("release", 32, [Batching.TOGETHER, Batching.REGROUPED], scored=True)
         faults = list(FAULTS[pin].items())
         for run in range(RUNS):
             batch = 31 - run % 13
-            tree("checkout", "-q", "--force", "--detach", tip)
+            scratch.switch(tree, tip)
             record(f"run {run + 1}", batch, [Batching.TOGETHER], scored=True)
             for name, (path, old, new) in faults[run : run + 1]:
                 source = (tree.path / path).read_text()

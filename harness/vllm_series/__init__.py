@@ -11,6 +11,7 @@ from vllm_series.compat import moved
 
 if TYPE_CHECKING:
     from vllm_series.api import apply, check, serve
+    from vllm_series.commands.check_options import Options
     from vllm_series.pins.project import Project
     from vllm_series.report.results import Case, Report, Status, Step
     from vllm_series.runtime.server import Server
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Case",
+    "Options",
     "Project",
     "Report",
     "SeriesError",
@@ -36,6 +38,7 @@ _DEFINED_IN = {
     **dict.fromkeys(("apply", "check", "serve"), "api"),
     **dict.fromkeys(("Case", "Report", "Status", "Step"), "report.results"),
     **dict.fromkeys(("SeriesError", "UsageError"), "system.errors"),
+    "Options": "commands.check_options",
     "Project": "pins.project",
     "Server": "runtime.server",
 }

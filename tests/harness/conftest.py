@@ -7,6 +7,13 @@ from serving_world import ServingWorld, lm_eval_lock
 from world import World, write
 
 
+def pytest_collection_modifyitems(items):
+    """A test with a project of its own starts the harness many times, which takes seconds."""
+    for item in items:
+        if {"world", "serving"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")

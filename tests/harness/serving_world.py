@@ -4,13 +4,12 @@ import base64
 import hashlib
 import json
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import vllm_series
 from vllm_series.checks.accuracy import upstream_config
-from vllm_series.commands import check
+from vllm_series.commands import eval
 from world import GENERATED, RELEASE, World, write
 
 _STAND_IN = Path(__file__).with_name("stand_in")
@@ -96,7 +95,7 @@ class ServingWorld(World):
         super().__init__(root, files)
         self.model = root / "model"
         write(self.model, {"config.json": "{}", "generation_config.json": "{}"})
-        self.replace(self.toml, "format = 1", f'format = 2\nmodel = "{self.model}"')
+        self.replace(self.toml, "format = 2", f'format = 2\nmodel = "{self.model}"')
         self.configure(SETTINGS)
         write(self.pin, {"eval.lock": eval_lock})
         calibrated = f'format = 1\n[[calibrated]]\nmodel = "{self.model}"\ntask = "recall"\n'
@@ -133,8 +132,7 @@ class ServingWorld(World):
 
     def gate(self, **choices):
         """Run the gate alone, in this process, and return its step."""
-        options = check.options(self.project, None, **{"limit": 150, **choices})
-        report = check.run(self.project, replace(options, tests=False))
+        report = eval.run(self.project, vllm_series.Options(**{"limit": 150, **choices}))
         assert report.passed == (report.steps[-1].status == "passed")
         return report.steps[-1]
 

@@ -146,7 +146,7 @@ class World:
             "path": f"../../{self.sdist.name}",
         }
         self.toml = self.pin / "upstream.toml"
-        self.toml.write_text('format = 1\nversion = "1.0"\n' + SETTINGS.format(**source))
+        self.toml.write_text('format = 2\nversion = "1.0"\n' + SETTINGS.format(**source))
         write(
             self.pin,
             {"cpu.lock": lock_of("pytest", "iniconfig", "packaging", "pluggy", "pygments")},

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from vllm_series.checkout import backup, base, moving, scratch
+from vllm_series.checkout import backup, base, ignored, moving
 from vllm_series.checkout.state import (
     BRANCH,
     FORMAT,
@@ -19,30 +19,12 @@ from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
 
-def apply(project: Project, *, force: bool = False) -> Checkout:
-    """Make the checkout exactly the pin's series, or say what is in the way."""
-    with project.locked():
-        checkout = Checkout(project)
-        work = _sync(checkout)
-        if work and not force:
-            raise SeriesError(
-                f"{checkout.path} holds work of yours and was left alone:{console.bullets(work)}",
-                f"To keep it, commit it and run {hints.command('export')}. Or run "
-                f"{hints.command('apply', force=True)}, which saves it under a backup ref and "
-                "starts afresh.",
-            )
-        if work:
-            target = applied(checkout.git, project)
-            switch(checkout, target, target.tip, force=True)
-        return checkout
-
-
 def ensure(project: Project) -> Checkout:
     """Return the checkout. It is made or refreshed first, unless that would lose work."""
     checkout = Checkout(project)
     if not checkout.exists or checkout.synced.switching or checkout.series_changed():
         with project.locked():
-            if _sync(checkout) and checkout.series_changed():
+            if sync(checkout) and checkout.series_changed():
                 console.warn(
                     f"{project.pin.folder} has changed, but the checkout holds work of yours "
                     f"and is used as it stands; see {hints.command('status')}"
@@ -51,10 +33,13 @@ def ensure(project: Project) -> Checkout:
 
 
 def current(project: Project) -> Checkout:
-    """Return the checkout for a verdict or a product, which must not come from an older series."""
+    """Return the checkout for a verdict or a product.
+
+    Those must not come from an older series, nor depend on a file that no patch would hold.
+    """
     with project.locked():
         checkout = Checkout(project)
-        work = _sync(checkout)
+        work = sync(checkout)
         if checkout.series_changed():
             raise SeriesError(
                 f"{project.pin.folder} has changed, and the checkout cannot follow it because it "
@@ -62,6 +47,7 @@ def current(project: Project) -> Checkout:
                 f"Move or stash that work. Or run {hints.command('apply', force=True)}, which "
                 "saves it under a backup ref and takes the new patch files.",
             )
+        ignored.require_none_needed(checkout)
         return checkout
 
 
@@ -97,22 +83,7 @@ def save_edited_base(project: Project) -> None:
         console.warn(f"{repo.path} was not the release any more; it is now in {saved}")
 
 
-def scratch_tree(checkout: Checkout, name: str) -> Git:
-    """Return a scratch clone of the checkout. It is kept between runs, to reuse its bytecode."""
-    path = checkout.project.work / "trees" / name
-    if not path.exists() or any((path / ".git").glob("*.lock")):
-        with files.staged(path) as stage:
-            checkout.git.clone(stage)
-    tree = Git(path)
-    scratch.mark(tree)
-    tree("fetch", "-q", "--force", checkout.path, "HEAD", f"{base.TAG}:{base.TAG}")
-    tree("clean", "-q", "-d", "--force")
-    for name in ignored_in(tree):
-        (path / name).unlink()
-    return tree
-
-
-def _sync(checkout: Checkout) -> list[str]:
+def sync(checkout: Checkout) -> list[str]:
     """Bring the checkout up to date unless it holds work; return that work."""
     project = checkout.project
     series.finish_storing(project.pin.folder)

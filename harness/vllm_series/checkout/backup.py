@@ -4,7 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from vllm_series.checkout.state import BRANCH, Checkout
+from vllm_series.checkout.state import BRANCH
 from vllm_series.pins.project import Project
 from vllm_series.system.git import Git, encode
 
@@ -49,10 +49,6 @@ def keep(repo: Git, commit: str) -> str:
     ref = f"{REFS}/{stamp()}-{commit[:7]}"
     repo("update-ref", ref, commit)
     return ref
-
-
-def save(checkout: Checkout, *also: str) -> str:
-    return save_tree(checkout.git, *also)
 
 
 def save_tree(repo: Git, *also: str) -> str:

@@ -8,7 +8,7 @@ from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.prove import Proof
 from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.patchfiles import trailers
-from vllm_series.report.results import Case, PatchResult, Report
+from vllm_series.report.results import Case, PatchResult, Report, StepKind
 from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
@@ -30,9 +30,11 @@ def _among(cases: Sequence[Case], names: Sequence[str]) -> list[Case]:
     return [c for c in cases if any(belongs_to(c.id, n) or belongs_to(n, c.id) for n in names)]
 
 
-def rows(repo: Git, commits: Sequence[Commit], report: Report) -> list[PatchResult]:
-    steps, store = {step.name: step for step in report.steps}, saved.Store()
-    unit, live = steps.get("unit tests"), steps.get("live tests")
+def rows(repo: Git, commits: Sequence[Commit], report: Report, harness: str) -> list[PatchResult]:
+    """Return a row for each commit. `harness` is the key for the code that finds its tests."""
+    store = saved.Store()
+    unit = report.first(StepKind.UNIT)
+    live = report.first(StepKind.LIVE)
     found = []
     for number, commit in enumerate(commits, start=1):
         row = PatchResult(number, commit.subject, trailers.describe_status(commit.message))
@@ -41,7 +43,7 @@ def rows(repo: Git, commits: Sequence[Commit], report: Report) -> list[PatchResu
             key = _key(repo, commit)
             tests, _ = store.get(
                 "own-tests",
-                files.digest(saved.harness(), key),
+                files.digest(harness, key),
                 list[str],
                 partial(_tests_of, repo, commit),
                 worth_keeping=lambda _: True,

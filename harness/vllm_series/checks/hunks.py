@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from vllm_series.checkout import scratch
 from vllm_series.checks import pytest_run, unit, wording
 from vllm_series.checks.prove import Proof, is_real_failure
 from vllm_series.patchfiles import placing, unified
 from vllm_series.pins.pin import Pin
 from vllm_series.report.results import Status
 from vllm_series.runtime import backends
+from vllm_series.runtime.job import CompileError
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import files, process
-from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
 
 # Without a hunk, a loop may never end. The tests get this long, and this many times what they took.
@@ -36,7 +38,7 @@ class Need(StrEnum):
 
 
 @dataclass
-class Hunk:
+class JudgedHunk:
     path: str
     # Where it starts in the patched file.
     line: int
@@ -65,7 +67,7 @@ def removals(pin: Pin, repo: Git, proof: Proof) -> Iterator[Removal]:
         if not is_source or wording.is_documentation(path):
             continue
         old, new = (repo.read(revision, path) for revision in (proof.old, proof.new.id))
-        versions: list[tuple[int, bytes | None]] = [(1, old)] * (old != new)
+        versions: list[tuple[int, bytes | None]] = [(1, old)] if old != new else []
         if old and new and old != new and b"\0" not in old + new:
             blobs = (f"{revision}:{path}" for revision in (proof.old, proof.new.id))
             (diff,) = unified.parse(repo.run("diff", "--no-ext-diff", "-U3", *blobs).stdout)[1]
@@ -80,22 +82,27 @@ def removals(pin: Pin, repo: Git, proof: Proof) -> Iterator[Removal]:
 
 
 def judge(
-    removal: Removal, proof: Proof, pin: Pin, backend: str, tree: Git, log: Path, pool: Pool
-) -> Hunk:
+    removal: Removal,
+    proof: Proof,
+    pin: Pin,
+    backend: BackendChoice,
+    tree: Git,
+    log: Path,
+    pool: Pool,
+) -> JudgedHunk:
     """Run the patch's tests in the scratch `tree` without the hunk, until one fails."""
-    hunk = Hunk(removal.path, removal.line, Need.UNNEEDED)
-    tree("checkout", "-q", "--force", "--detach", proof.new.id)
+    hunk = JudgedHunk(removal.path, removal.line, Need.UNNEEDED)
+    scratch.switch(tree, proof.new.id)
     path = tree.path / removal.path
-    path.unlink() if removal.content is None else files.write(path, removal.content)
+    if removal.content is None:
+        path.unlink()
+    else:
+        files.write(path, removal.content)
 
     try:
         built = pool.runtime(backends.build(pin, tree, backend))
-    except UsageError:
-        raise
-    except SeriesError as error:
-        if " error" not in str(error):
-            raise
-        return Hunk(removal.path, removal.line, Need.BY_NAME, "the build")
+    except CompileError:
+        return JudgedHunk(removal.path, removal.line, Need.BY_NAME, "the build")
     # The tests that fail without the whole patch are the likeliest to fail without a part of it.
     passed = [case.id for case in proof.after if case.outcome == Status.PASSED]
     likely = {case.id.partition("[")[0] for case in proof.failed_first}
@@ -108,7 +115,7 @@ def judge(
             pin, built, tests, log, gpu=built.on_gpu, options=["--exitfirst"], timeout=limit
         )
     except process.TimedOutError:
-        return Hunk(removal.path, removal.line, Need.NEEDED, "a test that no longer ends")
+        return JudgedHunk(removal.path, removal.line, Need.NEEDED, "a test that no longer ends")
     for case in cases:
         if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in passed):
             hunk.need = Need.BY_NAME if _NAME_ERROR.search(case.detail) else Need.NEEDED

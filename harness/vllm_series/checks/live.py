@@ -4,13 +4,17 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from vllm_series.checks import live_suite, pytest_run, saved
+from vllm_series.checks import pytest_run, saved, setting
+from vllm_series.checks.inputs import Inputs
+from vllm_series.checks.live_suite import Suite
 from vllm_series.pins.pin import Live
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Case, Status, failures
@@ -36,94 +40,81 @@ class Target(msgspec.Struct, frozen=True):
     logs: str
 
 
-def _pytest(
-    project: Project, target: Target, cases: Sequence[str], *, shipped_only: bool = False
-) -> list[Case]:
+@dataclass(frozen=True)
+class LiveTests:
+    """Some of a project's live cases, with all that they read fixed in `inputs`."""
+
+    project: Project
+    inputs: Inputs
+    # pytest ids within tests/live.
+    cases: Sequence[str]
+    # Added to the pin's traits.
+    traits: Sequence[str] = ()
+
+    @property
+    def _model(self) -> Path:
+        return self.inputs.copy(models.fetch(self.project.model), self.project.model)
+
+    @cached_property
+    def key(self) -> str:
+        """A key for all that decides the results, apart from the tree and the setting."""
+        if not self.cases:
+            return ""
+        others = self.project.pin.config.live.models
+        return files.digest(
+            Suite.of(self.project, self.inputs).key,
+            self._model.parent.name,
+            *(self.inputs.watch(name, [models.fetch(name)]) for name in others),
+            repr((list(self.cases), list(self.traits))),
+        )
+
+    def run(self, runtime: Runtime, logs: Path) -> list[Case]:
+        if not self.cases:
+            return []
+        suite = Suite.of(self.project, self.inputs)
+        settings = self.project.pin.config.live
+        settings = replace(settings, traits=[*settings.traits, *self.traits])
+        target = Target(runtime, settings, str(self._model), str(logs))
+        newer = suite.newer_than_copy(self.cases)
+        found = _pytest(suite, target, [case for case in self.cases if case not in newer])
+        found += _pytest(Suite(suite.shipped, None), replace(target, logs=f"{logs}/shipped"), newer)
+        # xdist appends @group to each id, and finishes them in no fixed order.
+        named = [replace(case, id=re.sub(r"@[\w-]+$", "", case.id)) for case in found]
+        rank = {case.partition("::")[0]: index for index, case in enumerate(self.cases)}
+        return sorted(named, key=lambda case: (rank.get(case.id.partition("::")[0], -1), case.id))
+
+    def on_release(
+        self, runtime: Runtime, logs: Path, store: saved.Store, pool: Pool | None = None
+    ) -> tuple[list[Case], str]:
+        """Run them on the unpatched release, or reuse an earlier run and give its date too."""
+        return store.get(
+            "unpatched-live",
+            files.digest(setting.key(self.inputs, self.project.pin, runtime), self.key),
+            list[Case],
+            lambda: self.run(pool.runtime(runtime) if pool else runtime, logs),
+            worth_keeping=_ran_properly,
+        )
+
+
+def _ran_properly(found: list[Case]) -> bool:
+    """Cases are meant to fail on the release, but not pytest, the smoke test or a killed server."""
+    broken = (
+        case.id.startswith((SMOKE, pytest_run.WHOLE_RUN)) or _KILLED.search(case.detail)
+        for case in failures(found)
+    )
+    return any(case.outcome == Status.PASSED for case in found) and not any(broken)
+
+
+def _pytest(suite: Suite, target: Target, cases: Sequence[str]) -> list[Case]:
     if not cases:
         return []
     env = environment.inherited() | environment.without_proxy(os.environ)
     env[VARIABLE] = msgspec.json.encode(target).decode()
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        suite, log = Path(folder), Path(target.logs, "pytest.log")
-        args = ["-c", str(suite / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]
-        args += live_suite.assemble(project, suite, shipped_only=shipped_only)
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as name:
+        folder = Path(name)
+        args = ["-c", str(folder / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]
+        args += suite.assemble(folder)
         args += [f"-n{target.runtime.capacity()}", "--dist=loadgroup", *cases]
-        env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{suite}"
-        return pytest_run.run(sys.executable, args, log, root=suite, cwd=suite, env=env)
-
-
-def run(
-    project: Project,
-    runtime: Runtime,
-    cases: Sequence[str],
-    logs: Path,
-    variables: Mapping[str, str] | None = None,
-    traits: Sequence[str] = (),
-) -> list[Case]:
-    """Run `cases`, which are pytest ids within tests/live. `traits` are added to the pin's."""
-    if not cases:
-        return []
-    settings = project.pin.config.live
-    settings = replace(settings, traits=[*settings.traits, *traits])
-    runtime = runtime.with_variables(variables)
-    target = Target(runtime, settings, str(models.fetch(project.model)), str(logs))
-    newer = live_suite.newer_than_copy(project, cases)
-    found = _pytest(project, target, [case for case in cases if case not in newer])
-    elsewhere = replace(target, logs=str(logs / "shipped"))
-    found += _pytest(project, elsewhere, newer, shipped_only=True)
-    # xdist appends @group to each id, and finishes them in no fixed order.
-    named = [replace(case, id=re.sub(r"@[\w-]+$", "", case.id)) for case in found]
-    rank = {case.partition("::")[0]: index for index, case in enumerate(cases)}
-    return sorted(named, key=lambda case: (rank.get(case.id.partition("::")[0], -1), case.id))
-
-
-def inputs(project: Project, runtime: Runtime, cases: Sequence[str], traits: Sequence[str]) -> str:
-    """Return a key for all that decides the results of `run`, apart from the tree."""
-    names = [project.model, *project.pin.config.live.models] if cases else []
-    return files.digest(
-        saved.setting(project.pin, runtime),
-        live_suite.key(project),
-        *(saved.model(models.fetch(name)) for name in names),
-        repr((list(cases), list(traits))),
-    )
-
-
-def on_release(
-    project: Project,
-    runtime: Runtime,
-    cases: Sequence[str],
-    logs: Path,
-    store: saved.Store,
-    traits: Sequence[str] = (),
-    pool: Pool | None = None,
-) -> tuple[list[Case], str]:
-    """Run `cases` on the unpatched release, or reuse an earlier run and give its date too."""
-
-    def ran_properly(found: list[Case]) -> bool:
-        """Cases are meant to fail here, but not pytest, the smoke test or a killed server."""
-        broken = (
-            case.id.startswith((SMOKE, pytest_run.WHOLE_RUN)) or _KILLED.search(case.detail)
-            for case in failures(found)
-        )
-        return any(case.outcome == Status.PASSED for case in found) and not any(broken)
-
-    return store.get(
-        "unpatched-live",
-        inputs(project, runtime, cases, traits),
-        list[Case],
-        lambda: run(
-            project, pool.runtime(runtime) if pool else runtime, cases, logs, traits=traits
-        ),
-        worth_keeping=ran_properly,
-    )
-
-
-def run_unpatched(
-    project: Project,
-    runtime: Runtime,
-    cases: Sequence[str],
-    logs: Path,
-    variables: Mapping[str, str] | None = None,
-) -> list[Case]:
-    """Do as `run` does, for the unpatched release, whose results are saved and reused."""
-    return on_release(project, runtime.with_variables(variables), cases, logs, saved.Store())[0]
+        env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{folder}"
+        log = Path(target.logs, "pytest.log")
+        return pytest_run.run(sys.executable, args, log, root=folder, cwd=folder, env=env)

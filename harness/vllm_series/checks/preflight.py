@@ -5,7 +5,6 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -20,13 +19,6 @@ from vllm_series.system.errors import UsageError
 _GPU_GIB = 14
 _MEMORY_GIB = 12
 _KERNELS_GIB = 5
-
-
-@dataclass(frozen=True)
-class Findings:
-    card: Gpu
-    # Why each of upstream's GPU tests that cannot run on this card cannot.
-    ruled_out: Mapping[str, str]
 
 
 def _unmet(needs: Needs, card: Gpu) -> str:
@@ -61,10 +53,11 @@ def _require_disk(pin: Pin, backend: Cuda, downloads: Mapping[str, float]) -> No
         files.require_disk(folder, gib, "The GPU run, with the models that it downloads,")
 
 
-def examine(pin: Pin, backend_name: str, downloads: Mapping[str, float]) -> Findings:
+def examine(pin: Pin, backend_name: str, downloads: Mapping[str, float]) -> dict[str, str]:
     """Judge the card that would be used. With a CPU backend, rehearse that on a stand-in card.
 
-    `downloads` are the gate's models, with their sizes in GiB.
+    `downloads` are the gate's models, with their sizes in GiB. The result says why each of
+    upstream's GPU tests that cannot run on this card cannot.
     """
     backend = pin.backend(backend_name)
     real = isinstance(backend, Cuda)
@@ -75,37 +68,32 @@ def examine(pin: Pin, backend_name: str, downloads: Mapping[str, float]) -> Find
     instead = f"{hints.command('check', backend=for_cpu)} runs on the CPU." if for_cpu else ""
     if isinstance(backend, Cuda) and (problem := gpu.why_unusable(backend, program)):
         raise UsageError(problem, instead)
-    found, needs = _findings(pin, gpu.visible(program)[0], instead), pin.config.unit.needs
+    found, needs = _ruled_out(pin, gpu.visible(program)[0], instead), pin.config.unit.needs
     if real:
         assert isinstance(backend, Cuda)
         if problem := _missing_for_triton(pin):
             raise UsageError(problem, "Install it, then run this again.")
         if (memory := psutil.virtual_memory().available / files.GIB) < _MEMORY_GIB:
             raise UsageError(f"{memory:.1f} GiB of memory is free, and {_MEMORY_GIB} are needed")
-        for test in needs.keys() - found.ruled_out.keys():
+        for test in needs.keys() - found.keys():
             downloads = {**needs[test].downloads, **downloads}
         _require_disk(pin, backend, downloads)
     return found
 
 
-def examine_installed(pin: Pin, device: str) -> Findings | None:
+def examine_installed(pin: Pin, device: str) -> dict[str, str]:
     """An installed vLLM has its own kernels, so the pin's limits on cards do not apply to it.
 
     On another vendor's device there is nothing that we can ask about the card.
     """
     programs = {"cuda": gpu.PROGRAM, "cpu": gpu.STAND_IN}
     cards = gpu.visible(programs[device]) if device in programs else []
-    return _findings(pin, cards[0], "") if cards else None
+    return _ruled_out(pin, cards[0], "") if cards else {}
 
 
-def _findings(pin: Pin, card: Gpu, instead: str) -> Findings:
+def _ruled_out(pin: Pin, card: Gpu, instead: str) -> dict[str, str]:
     if card.free_gib < _GPU_GIB:
         message = f"{card.name} has {card.free_gib:.1f} GiB free, and {_GPU_GIB} are needed"
         raise UsageError(message, instead)
     needs = pin.config.unit.needs
-    return Findings(card, {test: why for test in needs if (why := _unmet(needs[test], card))})
-
-
-def require_gpu(pin: Pin, backend_name: str) -> None:
-    """Raise unless this machine can run `test-gpu` with that backend."""
-    examine(pin, backend_name, {})
+    return {test: why for test in needs if (why := _unmet(needs[test], card))}

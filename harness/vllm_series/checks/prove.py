@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vllm_series.checkout import scratch
 from vllm_series.checks import pytest_run, unit, wording
 from vllm_series.checks.own_tests import own_tests
 from vllm_series.pins.pin import Pin
 from vllm_series.report import results
 from vllm_series.report.results import Case, Status, all_passed
 from vllm_series.runtime import backends
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system.git import Commit, Git
 
@@ -87,7 +89,7 @@ def begin(repo: Git, old: str, new: Commit) -> Proof:
 
 
 def run_tests(
-    proof: Proof, pin: Pin, backend: str | None, tree: Git, logs: Path, pool: Pool | None = None
+    proof: Proof, pin: Pin, backend: BackendChoice, tree: Git, logs: Path, pool: Pool | None = None
 ) -> None:
     """Run the change's own tests without it and with it. The scratch `tree` ends up with it."""
     tests = own_tests(tree, proof.old, proof.new.id)
@@ -98,9 +100,9 @@ def run_tests(
         return unit.run(pin, built, tests, logs / f"{name}.log", gpu=built.on_gpu)
 
     if tests:
-        tree("checkout", "-q", "--force", "--detach", proof.old)
+        scratch.switch(tree, proof.old)
         tree("restore", "--source", proof.new.id, "--staged", "--worktree", "--", "tests")
         proof.before = run("before")
-    tree("checkout", "-q", "--force", "--detach", proof.new.id)
+    scratch.switch(tree, proof.new.id)
     if tests:
         proof.after = run("after")

@@ -33,7 +33,14 @@ def _pytest(
     tree, env, listing = Path(runtime.tree), runtime.test_environ(), log.with_suffix(".json")
     listing.unlink(missing_ok=True)
     env["PYTHONPATH"] += f"{os.pathsep}{_PLUGIN}"
-    args = ["-p", "series_selection", f"--series-collected={listing}", *options]
+    args = [
+        "-p",
+        "series_selection",
+        "-p",
+        "series_light_cleanup",
+        f"--series-collected={listing}",
+        *options,
+    ]
     args.append("--continue-on-collection-errors")
     args += [str(tree / test) for test in tests]
     folder = tree / pin.config.unit.folder

@@ -18,7 +18,7 @@ from vllm_series.system.errors import SeriesError
 
 __all__ = ["cli", "main"]
 
-cli.jobs = [editing.JOB, checking.JOB, running.JOB, upkeep.JOB]
+cli.headings = [editing.HEADING, checking.HEADING, running.HEADING, upkeep.HEADING]
 
 
 def _fail(error: BaseException, hint: str, status: int) -> None:

@@ -1,24 +1,23 @@
 """The commands that check a series."""
 
-from dataclasses import replace
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import FILE, FOLDER, Function, Job, backend_option, switch
+from vllm_series.cli.options import FILE, FOLDER, Function, Heading, backend_option, switch
 from vllm_series.pins.project import Project
-from vllm_series.system import hints, process
 
-JOB = Job("Check it")
+if TYPE_CHECKING:
+    from vllm_series.runtime.runtime import BackendChoice
+
+HEADING = Heading("Check it")
 
 fresh_option = switch("--fresh", "Run everything; reuse no saved result.")
 compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
-
-
-def _split(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
-    return None if text is None else process.split(text, hints.option("args"))
 
 
 def accuracy_options(function: Function) -> Function:
@@ -33,68 +32,54 @@ def accuracy_options(function: Function) -> Function:
         click.option("--config", type=FILE, help="One of vLLM's lm_eval files, or a list of them."),
         click.option("--include-path", type=FOLDER, help="A folder of your own lm_eval tasks."),
         click.option("--task", help="recall, lambada, gsm8k or any of lm_eval's tasks."),
-        click.option("--args", callback=_split, help="More arguments for the gate's servers."),
+        click.option("--args", help="More arguments for the gate's servers."),
         click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines."),
     ):
         function = option(function)
     return function
 
 
-@JOB.command("check")
+@HEADING.command("check")
 @backend_option
 @compare_option
 @switch("--thorough", "Also run the pin's slow live cases.")
 @accuracy_options
-def check(
-    project: Project,
-    backend: str | None,
-    compare: bool,
-    thorough: bool,
-    fresh: bool,
-    **accuracy: Any,
-) -> None:
+def check(project: Project, **options: Any) -> None:
     """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
-    from vllm_series.commands import check
+    from vllm_series.commands import check, check_options
 
-    options = replace(check.options(project, backend, **accuracy), compare=compare, fresh=fresh)
-    show.report(project, check.run(project, replace(options, thorough=thorough)))
+    show.report(project, check.run(project, check_options.Options(**options)))
 
 
-@JOB.command("eval")
+@HEADING.command("eval")
 @backend_option
 @switch("--bisect", "If the gate fails, find the first patch at which it does.")
 @accuracy_options
-def evaluate(
-    project: Project, backend: str | None, bisect: bool, fresh: bool, **accuracy: Any
-) -> None:
+def evaluate(project: Project, **options: Any) -> None:
     """Run the accuracy gate alone."""
-    from vllm_series.commands import check
+    from vllm_series.commands import check_options, eval
 
-    options = replace(check.options(project, backend, **accuracy), tests=False, fresh=fresh)
-    show.report(project, check.run(project, replace(options, bisect=bisect)))
+    show.report(project, eval.run(project, check_options.Options(**options)))
 
 
-@JOB.command("test-gpu")
+@HEADING.command("test-gpu")
 @partial(backend_option, default="cuda; one for the CPU rehearses the run")
 @compare_option
 @accuracy_options
-def test_gpu(
-    project: Project, backend: str | None, compare: bool, fresh: bool, **accuracy: Any
-) -> None:
+def test_gpu(project: Project, **options: Any) -> None:
     """Run `check` on a GPU, with upstream's GPU tests and a larger model."""
-    from vllm_series.commands import check
+    from vllm_series.commands import check_options, test_gpu
 
-    options = replace(check.gpu_options(project, backend, **accuracy), compare=compare, fresh=fresh)
-    show.report(project, check.run(project, options))
+    show.report(project, test_gpu.run(project, check_options.Options(**options)))
 
 
-@JOB.command("prove")
+@HEADING.command("prove")
 @click.option("--patch", help="A number, or several with commas (default: all).")
 @switch("--hunks", "Also show that each hunk of source is needed by a test.")
 @backend_option
 @fresh_option
 def prove_series(
-    project: Project, patch: str | None, backend: str | None, fresh: bool, hunks: bool
+    project: Project, patch: str | None, backend: BackendChoice, fresh: bool, hunks: bool
 ) -> None:
     """Show that each patch's tests fail without it and pass with it."""
     from vllm_series.commands import prove
@@ -103,7 +88,7 @@ def prove_series(
     show.proofs(project, found.proofs, found.hunks)
 
 
-@JOB.command("bench")
+@HEADING.command("bench")
 @click.option("--only", help="The benchmarks to run, with commas between (default: all).")
 def bench(project: Project, only: str | None) -> None:
     """Measure the figures in docs/performance.md."""

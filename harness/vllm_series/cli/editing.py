@@ -1,6 +1,9 @@
 """The commands with which a series is started and changed."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,7 +11,7 @@ from vllm_series.cli import show
 from vllm_series.cli.options import (
     FOLDER,
     PATH,
-    Job,
+    Heading,
     backend_option,
     force_option,
     json_option,
@@ -18,30 +21,33 @@ from vllm_series.pins.project import Project
 from vllm_series.system import console, hints
 from vllm_series.system.errors import UsageError
 
-JOB = Job("Start and change a series")
+if TYPE_CHECKING:
+    from vllm_series.runtime.runtime import BackendChoice
+
+HEADING = Heading("Start and change a series")
 
 
-@JOB.command("init")
+@HEADING.command("init")
 @click.option("--version", help="Start an empty series on this release, sdist or clone instead.")
 def init(project: Project, version: str | None, patches: Path | None = None) -> None:
     """Start a series of your own: a copy of a shipped one, or an empty one."""
-    from vllm_series.commands import new_pin
+    from vllm_series.commands import init
 
-    show.new_pin(new_pin.empty(project, version, patches) if version else new_pin.copy(project))
+    show.new_pin(init.empty(project, version, patches) if version else init.copy(project))
 
 
-@JOB.command("apply")
+@HEADING.command("apply")
 @force_option
 def apply_series(project: Project, force: bool) -> None:
     """Make the checkout: the release, with one commit for each patch."""
-    from vllm_series.checkout import apply
+    from vllm_series.commands import apply
 
     checkout = apply.apply(project, force=force)
     patches = console.count(len(checkout.commits()), "patch")
     console.out(f"{checkout.path} is vLLM {project.pin.config.version} with {patches}")
 
 
-@JOB.command("status")
+@HEADING.command("status")
 def show_status(project: Project) -> None:
     """List each patch with its upstream status, and any work that is not exported."""
     from vllm_series.commands import status
@@ -49,17 +55,17 @@ def show_status(project: Project) -> None:
     show.status(status.read(project))
 
 
-@JOB.command("export")
+@HEADING.command("export")
 @force_option
 def export_series(project: Project, force: bool) -> None:
     """Write the checkout's commits back to the patch files."""
-    from vllm_series.checkout import export
+    from vllm_series.commands import export
 
     patches = export.export(project, force=force)
     console.out(f"{project.pin.folder} has {console.count(len(patches), 'patch')}")
 
 
-@JOB.command("import")
+@HEADING.command("import")
 @click.option(
     "--files", "path", type=PATH, help="A patch file, a folder of them, or a quilt series."
 )
@@ -91,7 +97,7 @@ def import_commits(
     console.out(f"Added {added}. Run {hints.command('export')} to write them as patch files.")
 
 
-@JOB.command("rebase")
+@HEADING.command("rebase")
 @click.option("--to", required=True, help="`latest`, a version, an sdist or a clone.")
 @click.option("--name", help="The new pin's name (default: its version).")
 @switch("--behaviour", "Run each patch's live cases on the new release, unpatched.")
@@ -105,7 +111,7 @@ def rebase_series(
     name: str | None,
     behaviour: bool,
     abort: bool,
-    backend: str | None,
+    backend: BackendChoice,
     dry_run: bool = False,
     json: bool = False,
 ) -> None:
@@ -124,13 +130,13 @@ def rebase_series(
         show.rebased(found, as_json=json)
 
 
-@JOB.command("pr")
+@HEADING.command("pr")
 @click.option("--patch", required=True, help="A number, or several with commas.")
 @click.option("--upstream", type=FOLDER, help="Your clone of vLLM, to make the branch in.")
 @switch("--signoff", "Add Signed-off-by, from your own git identity.")
 @backend_option
 def pull_request(
-    project: Project, patch: str, upstream: Path | None, signoff: bool, backend: str | None
+    project: Project, patch: str, upstream: Path | None, signoff: bool, backend: BackendChoice
 ) -> None:
     """Prepare a branch and a description for a person to send upstream."""
     from vllm_series.commands.pr import prepare

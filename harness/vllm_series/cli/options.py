@@ -24,7 +24,7 @@ verbose = False
 
 
 @dataclass
-class Job:
+class Heading:
     """A heading in the help, and the names of the commands under it."""
 
     title: str
@@ -40,17 +40,17 @@ class Job:
         return cli.command(name)
 
 
-class _ByJob(click.Group):
-    """A group whose help lists the commands job by job."""
+class _ByHeading(click.Group):
+    """A group whose help lists the commands under their headings."""
 
-    jobs: list[Job]
+    headings: list[Heading]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        listed = {name for job in self.jobs for name in job.names}
-        for job in [*self.jobs, Job("More", sorted(self.commands.keys() - listed))]:
-            rows = [(f"{n:<8}", self.commands[n].get_short_help_str(88)) for n in job.names]
+        listed = {name for heading in self.headings for name in heading.names}
+        for heading in [*self.headings, Heading("More", sorted(self.commands.keys() - listed))]:
+            rows = [(f"{n:<8}", self.commands[n].get_short_help_str(88)) for n in heading.names]
             if rows:
-                with formatter.section(job.title):
+                with formatter.section(heading.title):
                     formatter.write_dl(rows)
 
 
@@ -78,7 +78,7 @@ verbose_option = switch(
 )
 
 
-@click.group(cls=_ByJob, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_ByHeading, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name=hints.PROGRAM)
 @click.option(
     "--verbose", is_flag=True, expose_value=False, callback=_remember_verbose, hidden=True
@@ -127,8 +127,9 @@ def backend_option(
         if python or backend == "installed":
             from vllm_series.runtime import installed
 
-            backend = installed.backend_for(backend, python)
-        function(*args, backend=backend, **rest)
+            function(*args, backend=installed.backend_for(backend, python), **rest)
+        else:
+            function(*args, backend=backend, **rest)
 
     return run
 

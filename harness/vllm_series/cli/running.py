@@ -1,47 +1,54 @@
 """The commands that run the patched vLLM, or package it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import Job, backend_option, json_option, verbose_option
+from vllm_series.cli.options import Heading, backend_option, json_option, verbose_option
 from vllm_series.pins.project import Project
 from vllm_series.system import console
 
-JOB = Job("Run and deploy it")
+if TYPE_CHECKING:
+    from vllm_series.runtime.runtime import BackendChoice
+
+HEADING = Heading("Run and deploy it")
 
 
-@JOB.command("build")
+@HEADING.command("build")
 @backend_option
-def build(project: Project, backend: str | None) -> None:
+def build(project: Project, backend: BackendChoice) -> None:
     """Install the environment and compile the kernels."""
-    from vllm_series.commands import serve
+    from vllm_series.commands import build
 
-    console.out(f"vLLM {project.pin.name} is built for {serve.build(project, backend).name}")
+    console.out(f"vLLM {project.pin.name} is built for {build.run(project, backend).backend}")
 
 
-@JOB.command("serve")
+@HEADING.command("serve")
 @backend_option
 @click.option("--model", help="A Hub id or a folder (default: the pin's test model).")
 @click.option("--args", default="", help="More arguments for `vllm serve`, quoted as in a shell.")
-def serve(project: Project, backend: str | None, model: str | None, args: str) -> None:
+def serve(project: Project, backend: BackendChoice, model: str | None, args: str) -> None:
     """Run the patched `vllm serve`, on loopback unless its arguments name a host."""
     from vllm_series.commands import serve
 
     serve.in_foreground(project, model, args, backend)
 
 
-@JOB.command("run", context_settings={"allow_interspersed_args": False})
+@HEADING.command("run", context_settings={"allow_interspersed_args": False})
 @backend_option
 @click.option("--base", is_flag=True, help="Use the unpatched release.")
 @click.argument("cmd", nargs=-1, required=True)
-def run_command(project: Project, backend: str | None, base: bool, cmd: tuple[str, ...]) -> None:
+def run_command(project: Project, backend: BackendChoice, base: bool, cmd: tuple[str, ...]) -> None:
     """Run any command in the built environment, as in `run -- python -c ...`."""
-    from vllm_series.commands import serve
+    from vllm_series.commands import run
 
-    serve.execute(project, cmd, backend, unpatched=base)
+    run.execute(project, cmd, backend, unpatched=base)
 
 
-@JOB.command("overlay")
+@HEADING.command("overlay")
 def make_overlay(project: Project) -> None:
     """Write one small file to dist/ that patches an installed vLLM, and a Dockerfile for it."""
     from vllm_series.commands.overlay import make
@@ -49,7 +56,7 @@ def make_overlay(project: Project) -> None:
     console.out("\n".join(map(str, make.make(project))))
 
 
-@JOB.command_without_pin("audit")
+@HEADING.command_without_pin("audit")
 @click.option("--url", required=True, help="The server, as in http://localhost:8000.")
 @click.option("--cap", type=click.IntRange(1, 10**7), help="The cap (default: the server says).")
 @click.option(
@@ -64,10 +71,10 @@ def audit(url: str, cap: int | None, timeout: float, json: bool) -> None:
     show.audit(run.run(url, cap, timeout), as_json=json)
 
 
-@JOB.command("fetch")
+@HEADING.command("fetch")
 @backend_option
 @click.option("--model", help="A further model to download, by its Hub id.")
-def fetch(project: Project, backend: str | None, model: str | None) -> None:
+def fetch(project: Project, backend: BackendChoice, model: str | None) -> None:
     """Get all that a later check needs, for a host with no network."""
     from vllm_series.commands import fetch
 
@@ -75,9 +82,9 @@ def fetch(project: Project, backend: str | None, model: str | None) -> None:
     console.out(f"{folder} has all that a check needs. Copy it whole, with `cp -a` or tar.")
 
 
-@JOB.command("wheel")
+@HEADING.command("wheel")
 @backend_option
-def make_wheel(project: Project, backend: str | None) -> None:
+def make_wheel(project: Project, backend: BackendChoice) -> None:
     """Write an installable wheel of the patched vLLM to dist/."""
     from vllm_series.commands import wheel
 

@@ -13,10 +13,10 @@ from vllm_series.system import console, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 
 if TYPE_CHECKING:
-    from vllm_series.checks.hunks import Hunk
+    from vllm_series.checks.hunks import JudgedHunk
     from vllm_series.checks.prove import Proof
     from vllm_series.commands.audit.run import Audit
-    from vllm_series.commands.bench.measure import Comparison
+    from vllm_series.commands.bench.measure import Timing
     from vllm_series.commands.clean import Cleaned
     from vllm_series.commands.import_files import Imported
     from vllm_series.commands.pr.prepare import PullRequest
@@ -95,7 +95,7 @@ def _proof_row(number: int, proof: Proof) -> Sequence[str]:
     )
 
 
-def _hunks(found: dict[int, list[Hunk]]) -> list[str]:
+def _hunks(found: dict[int, list[JudgedHunk]]) -> list[str]:
     """Print what became of the hunks, and return a line for each that no test needs."""
     from vllm_series.checks.hunks import Need
 
@@ -117,17 +117,18 @@ def _hunks(found: dict[int, list[Hunk]]) -> list[str]:
 
 
 def proofs(
-    project: Project, found: dict[int, Proof], hunks: dict[int, list[Hunk]] | None = None
+    project: Project, found: dict[int, Proof], hunks: dict[int, list[JudgedHunk]] | None = None
 ) -> None:
     from vllm_series.report.results import failures
 
-    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict", "")
+    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "RouteVerdict", "")
     console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
     for number, proof in found.items():
         for case in failures(proof.linters):
             console.say(f"\npatch {number}, {case.id}:\n{process.tail(case.detail)}")
     problems = [f"patch {n}: {proof.problem}" for n, proof in found.items() if proof.problem]
-    problems += _hunks(hunks) if hunks else []
+    if hunks:
+        problems += _hunks(hunks)
     if problems:
         raise SeriesError(
             f"not proven:{console.bullets(problems)}", f"The logs are in {project.work / 'prove'}"
@@ -159,13 +160,15 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
 
 
 def _verdicts(found: Rebased) -> None:
+    from vllm_series.commands.rebase.survey import NOT_CHECKED
+
     header = ["#", "Patch", f"On {found.version}", "Upstream status", "By behaviour"]
     rows = [
         (str(n), v.subject, re.sub(r", (?!\d)", ",\n  ", v.content), v.status, v.behaviour)
         for n, v in enumerate(found.verdicts, start=1)
     ]
-    checked = any(verdict.behaviour != "not checked" for verdict in found.verdicts)
-    width = len(header) - (not checked)
+    checked = any(verdict.behaviour != NOT_CHECKED for verdict in found.verdicts)
+    width = len(header) if checked else len(header) - 1
     console.table(header[:width], [row[:width] for row in rows])
     if found.folder and not checked:
         option = hints.option("behaviour", True)
@@ -185,7 +188,7 @@ def new_pin(folder: Path) -> None:
 
 
 def audit(found: Audit, *, as_json: bool) -> None:
-    from vllm_series.commands.audit.run import Verdict
+    from vllm_series.commands.audit.run import RouteVerdict
 
     if as_json:
         rows = [{k: v for k, v in asdict(row).items() if v != ""} for row in found.routes]
@@ -198,9 +201,9 @@ def audit(found: Audit, *, as_json: bool) -> None:
                 for r in found.routes
             ],
         )
-    if over := [row.route for row in found.routes if row.verdict == Verdict.OVER]:
+    if over := [row.route for row in found.routes if row.verdict == RouteVerdict.OVER]:
         raise SeriesError(f"over the cap of {found.cap}: {', '.join(over)}")
-    held = sum(row.verdict == Verdict.HELD for row in found.routes)
+    held = sum(row.verdict == RouteVerdict.HELD for row in found.routes)
     if not held:
         raise SeriesError("no route could be tried, so nothing is known about the cap")
     console.say(f"The cap held on {held} of {console.count(len(found.routes), 'route')}.")
@@ -236,7 +239,7 @@ def pull_request(found: PullRequest) -> None:
         )
 
 
-def benchmarks(project: Project, found: Sequence[Comparison]) -> None:
+def benchmarks(project: Project, found: Sequence[Timing]) -> None:
     console.out(f"\nvLLM {project.pin.name} on {process.cores()} cores")
     console.out("Times and ratios are medians. See docs/performance.md for the spread.\n")
     header = ("Ours / reference", "Ours", "Reference", "Ratio", "Spread", "Goal")

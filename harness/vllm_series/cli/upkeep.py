@@ -3,24 +3,22 @@
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import Job, force_option
+from vllm_series.cli.options import Heading, force_option, switch
 from vllm_series.pins.project import Project
 from vllm_series.system import console
 
-JOB = Job("Look after the project")
+HEADING = Heading("Look after the project")
 
 
-@JOB.command("lock")
+@HEADING.command("lock")
 def lock(project: Project) -> None:
     """Resolve the pin's environments again and rewrite its lock files."""
-    from vllm_series.checkout import apply
-    from vllm_series.runtime import locks
+    from vllm_series.commands import lock
 
-    project.require_own_series()
-    console.out("\n".join(map(str, locks.lock(project, apply.ensure(project).path))))
+    console.out("\n".join(map(str, lock.run(project))))
 
 
-@JOB.command("clean")
+@HEADING.command("clean")
 @force_option
 def clean_work(project: Project, force: bool) -> None:
     """Remove what can be made again. Your own work is never removed."""
@@ -29,15 +27,17 @@ def clean_work(project: Project, force: bool) -> None:
     show.cleaned(project, clean.remove(project, force=force))
 
 
-@JOB.command_without_pin("test")
-def test() -> None:
+@HEADING.command_without_pin("test")
+@click.option("--only", help="Run the tests of one room, such as `checks`, and no linter.")
+@switch("--quick", "Leave out the type checker, and the slow tests.")
+def test(only: str | None, quick: bool) -> None:
     """Run the harness's own tests, linters and type checker."""
     from vllm_series.commands import selftest
 
-    selftest.run()
+    selftest.run(only, quick=quick)
 
 
-@JOB.command_without_pin("help")
+@HEADING.command_without_pin("help")
 @click.pass_context
 def show_help(context: click.Context) -> None:
     """List the commands."""

@@ -11,7 +11,7 @@ from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
-_REMADE = ("base", "bench", "eval-model", "fetch", "prove", "report", "serve", "trees")
+_REMADE = ("base", "bench", "eval-model", "fetch", "inputs", "prove", "report", "serve", "trees")
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,15 @@ def remove(project: Project, *, force: bool) -> Cleaned:
 
 
 def _remove_unless_just_used(checkout: Checkout) -> list[str]:
-    """Look once more where no editor can save, and put the checkout back if it has new work."""
+    """Move the checkout aside, so that no editor can write to it, and check it again for work.
+
+    It is put back if it has any, and otherwise removed.
+    """
     head = checkout.synced.tip
     moved = Git(backup.move_aside(checkout.project, checkout.path))
     work = uncommitted_in(moved) + hidden_work_in(moved)
-    work += ["a commit that was just made"] if moved.resolve("HEAD") != head else []
+    if moved.resolve("HEAD") != head:
+        work.append("a commit that was just made")
     if work:
         moved.path.rename(checkout.path)
     else:

@@ -9,7 +9,7 @@ from vllm_series.pins.pin import Needs
 from vllm_series.pins.project import Project
 from vllm_series.report.results import failures
 from vllm_series.runtime import backends, environment, models
-from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.runtime import BackendChoice, Runtime
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import cache, console, files, process
 
@@ -37,14 +37,14 @@ def _fetch_assets(built: Runtime, paths: list[str]) -> None:
             process.run([built.python, "-c", _GET_ASSETS, *paths], env=env)
 
 
-def fill(project: Project, backend: str | None, model: str | None = None) -> Path:
+def fill(project: Project, backend: BackendChoice, model: str | None = None) -> Path:
     """Get and build all that `check`, `prove` and `test-gpu` need. Return the cache's folder."""
     pin, logs = project.pin, project.work / "fetch"
     with project.locked(), Pool(logs) as pool:
         files.remove(logs)
         checkout = apply.current(project)
         built = backends.build(pin, checkout.git, backend)
-        backends.build(pin, apply.unpatched(checkout), built.backend)
+        backends.build(pin, apply.unpatched(checkout), built.choice)
         environment.ensure(pin, "eval")
         lint.prepare(pin, checkout.path)
         needs = list(pin.config.unit.needs.values()) if built.on_gpu else []

@@ -9,7 +9,7 @@ from pathlib import Path
 from vllm_series.checkout import backup
 from vllm_series.commands import importer
 from vllm_series.patchfiles import foreign, series
-from vllm_series.patchfiles.committing import Builder
+from vllm_series.patchfiles.committing import CommitChain
 from vllm_series.patchfiles.foreign import Source
 from vllm_series.pins.project import Project
 from vllm_series.system import console
@@ -32,10 +32,11 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
         head, paths = checkout.git("rev-parse", "HEAD"), importer.Dropped(project, drop)
         notes = []
         with checkout.git.neutral() as scratch:
-            builder = Builder(scratch, head, fuzz, paths.matches)
+            builder = CommitChain(scratch, head, fuzz, paths.matches)
             for source in sources:
                 patches = foreign.read(scratch, source)
-                notes += [] if patches else [(source.path.name, ["a cover letter; left out"])]
+                if not patches:
+                    notes.append((source.path.name, ["a cover letter; left out"]))
                 for patch in patches:
                     if len(notes) > importer.MAX_COMMITS:
                         raise _too_many(path)

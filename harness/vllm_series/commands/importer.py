@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from vllm_series.checkout import apply, export, rewrite
+from vllm_series.checkout import apply, exportable, rewrite, scratch
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
 from vllm_series.checkout.straighten import straightened
@@ -46,7 +46,7 @@ class Dropped:
 
 def ready_checkout(project: Project) -> Checkout:
     checkout = apply.current(project)
-    export.require_settled(checkout)
+    exportable.require_settled(checkout)
     if edits := checkout.uncommitted():
         message = f"{checkout.path} holds uncommitted work:{console.bullets(edits)}"
         raise SeriesError(message, "Commit or stash it, then import again.")
@@ -57,9 +57,9 @@ def add(checkout: Checkout, head: str, tip: str) -> int:
     """Move the checkout from `head` to `tip` if `export` would take those commits; count them."""
     added = checkout.git.commits(f"{head}..{tip}")
     patches = mailbox.write(checkout.git, added)
-    export.verify(checkout.git, head, added, patches)
+    exportable.verify(checkout.git, head, added, patches)
     for commit, patch in zip(added, patches, strict=True):
-        if export.conflict_markers(patch.data):
+        if exportable.conflict_markers(patch.data):
             raise SeriesError(f"{commit.label} adds conflict markers", "Nothing was imported.")
     if added:
         apply.switch(checkout, checkout.synced, tip, force=False, start=head)
@@ -83,7 +83,8 @@ def import_range(project: Project, fork: Path, revisions: str, drop: str) -> int
             repo = stack.enter_context(straightened(repo, start, commits))
             if not (commits := repo.commits(f"{start}..HEAD")):
                 return 0
-        tree = apply.scratch_tree(checkout, "import")
+        folder = project.work / "trees" / "import"
+        tree = stack.enter_context(scratch.tree(checkout.git, folder, keep=True))
         # git-filter-repo takes a pattern with a wildcard for files alone.
         patterns = [*dropped.patterns, *(f"{p}/*" for p in dropped.patterns if "*" in p)]
         with rewrite.filtered(repo.path, start, commits[-1].id, patterns) as clone:

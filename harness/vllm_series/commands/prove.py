@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
 
-from vllm_series.checkout import apply
+from vllm_series.checkout import apply, scratch
 from vllm_series.checkout.state import Checkout
-from vllm_series.checks import by_patch, hunks, lint, prove, saved
-from vllm_series.checks.hunks import Hunk, Need, Removal
+from vllm_series.checks import by_patch, hunks, lint, prove, saved, setting
+from vllm_series.checks.hunks import JudgedHunk, Need, Removal
+from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.prove import Proof
 from vllm_series.patchfiles import series
 from vllm_series.pins.project import Project
-from vllm_series.report import store
-from vllm_series.runtime import backends
+from vllm_series.runtime import backends, environment
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process
 from vllm_series.system.errors import SeriesError
@@ -24,7 +25,7 @@ from vllm_series.system.git import Commit, Git
 @dataclass
 class _Prover:
     checkout: Checkout
-    backend: str
+    backend: BackendChoice
     store: saved.Store
     # A key for every input but the patch itself.
     setting: str
@@ -41,7 +42,9 @@ class _Prover:
         """Yield a scratch tree that no other worker is using."""
         worker = self._idle.get()
         try:
-            yield apply.scratch_tree(self.checkout, str(worker))
+            path = self.checkout.project.work / "trees" / str(worker)
+            with scratch.tree(self.checkout.git, path, keep=True) as tree:
+                yield tree
         finally:
             self._idle.put(worker)
 
@@ -64,23 +67,27 @@ class _Prover:
         console.say(f"  patch {number}: {proof.problem or 'proven'}")
         return proof
 
-    def hunk(self, number: int, proof: Proof, removal: Removal) -> Hunk:
+    def hunk(self, number: int, proof: Proof, removal: Removal) -> JudgedHunk:
         if removal.only_wording:
-            return Hunk(removal.path, removal.line, Need.WORDING)
+            return JudgedHunk(removal.path, removal.line, Need.WORDING)
         name = f"{removal.path.replace('/', '-')}-{removal.line}"
         pin, log = self.checkout.project.pin, self.logs / f"{number:04d}" / "hunks" / f"{name}.log"
 
-        def run() -> Hunk:
+        def run() -> JudgedHunk:
             with self.tree() as tree:
                 return hunks.judge(removal, proof, pin, self.backend, tree, log, self.pool)
 
         parent = self.checkout.git("rev-parse", f"{proof.old}^{{tree}}")
         key = files.digest(self.setting, parent, proof.new.tree, removal.path, str(removal.line))
-        return self.store.get("hunks", key, Hunk, run, worth_keeping=lambda h: bool(h.test))[0]
+        return self.store.get("hunks", key, JudgedHunk, run, worth_keeping=lambda h: bool(h.test))[
+            0
+        ]
 
-    def hunks(self, proofs: dict[int, Proof], workers: int) -> dict[int, list[Hunk]]:
+    def hunks(self, proofs: dict[int, Proof], workers: int) -> dict[int, list[JudgedHunk]]:
         """Take out each hunk of each proven patch in turn."""
-        found: dict[int, list[Hunk]] = {n: [] for n, proof in proofs.items() if not proof.problem}
+        found: dict[int, list[JudgedHunk]] = {
+            n: [] for n, proof in proofs.items() if not proof.problem
+        }
         pin, repo = self.checkout.project.pin, self.checkout.git
         jobs = [(n, removal) for n in found for removal in hunks.removals(pin, repo, proofs[n])]
         with console.progress(f"Taking out {console.count(len(jobs), 'hunk')}, one at a time"):
@@ -97,19 +104,13 @@ class Proven:
     """By patch number, each proof and, if they were asked for, each proven patch's hunks."""
 
     proofs: dict[int, Proof]
-    hunks: dict[int, list[Hunk]] | None = None
-
-
-def of_series(
-    project: Project, choice: str | None, backend: str | None, *, fresh: bool = False
-) -> dict[int, Proof]:
-    return run(project, choice, backend, fresh=fresh).proofs
+    hunks: dict[int, list[JudgedHunk]] | None = None
 
 
 def run(
     project: Project,
     choice: str | None,
-    backend: str | None,
+    backend: BackendChoice,
     *,
     fresh: bool = False,
     each_hunk: bool = False,
@@ -128,18 +129,17 @@ def run(
             )
         built = backends.build(project.pin, checkout.git, backend)
         linters = lint.prepare(project.pin, checkout.path)
-        setting = saved.setting(project.pin, built) + (saved.packages(linters) if linters else "")
+        inputs = Inputs(project.work / "inputs")
+        key = setting.key(inputs, project.pin, built)
+        if linters:
+            key += setting.packages(inputs, "the linters", environment.package_folders(linters))
         files.remove(logs)
-        prover = _Prover(checkout, built.backend, saved.Store(fresh), setting, pool, logs)
+        prover = _Prover(checkout, built.choice, inputs.store(fresh=fresh), key, pool, logs)
         prover.add_workers(workers := built.capacity())
         with console.progress(f"Proving {console.count(len(numbers), 'patch')}"):
             found = process.in_parallel(lambda n: prover.patch(n, commits[n - 1]), numbers, workers)
         proofs = dict(zip(numbers, found, strict=True))
-        if (
-            (report := store.load(project.report))
-            and report.patches
-            and report.tree == commits[-1].tree
-        ):
-            report.patches = by_patch.rows(checkout.git, commits, report)
-            store.save(report, project.report)
-        return Proven(proofs, prover.hunks(proofs, workers) if each_hunk else None)
+        judged = prover.hunks(proofs, workers) if each_hunk else None
+        if changed := inputs.changed():
+            raise SeriesError(f"{console.some(changed)} changed during the run", "Run it again.")
+        return Proven(proofs, judged)

@@ -9,22 +9,33 @@ from vllm_series.pins.project import INSTALLED, SHIPPED
 from vllm_series.system import console
 from vllm_series.system.errors import SeriesError, UsageError
 
-_CHECKS = (
+_LINTERS = [
     ("ruff", "check", "."),
     ("ruff", "format", "--check", "."),
     ("lint-imports", "--no-cache"),
-    ("mypy",),
-    ("pytest", "-q", "-n", "auto"),
-)
+]
+_TESTS = SHIPPED / "tests" / "harness"
 
 
-def run() -> None:
+def _checks(only: str | None, *, quick: bool) -> list[tuple[str, ...]]:
+    tests: tuple[str, ...] = ("pytest", "-q", "-n", "auto")
+    if quick:
+        tests += ("-m", "not slow")
+    if only is None:
+        return [*_LINTERS, tests] if quick else [*_LINTERS, ("mypy",), tests]
+    rooms = sorted({path.parent.name for path in _TESTS.glob("*/test_*.py")})
+    if only not in rooms:
+        raise UsageError(f"there is no room {only!r}", f"Choose among: {', '.join(rooms)}.")
+    return [(*tests, str(_TESTS / only))]
+
+
+def run(only: str | None = None, *, quick: bool = False) -> None:
     if INSTALLED:
         raise UsageError("the harness's own tests are not installed", "Run `make test` in a clone.")
     failed = []
     env = {**os.environ, "PYTHONPATH": str(SHIPPED / "harness")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # The tests start the harness hundreds of times.
-    for check in _CHECKS:
+    for check in _checks(only, quick=quick):
         console.say(f"$ {' '.join(check)}")
         program = Path(sys.executable).with_name(check[0])
         if subprocess.run([program, *check[1:]], cwd=SHIPPED, env=env).returncode:

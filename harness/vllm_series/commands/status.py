@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import apply
+from vllm_series.checkout import apply, ignored
 from vllm_series.commands.rebase.progress import Rebase, under_way
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.project import Project
+from vllm_series.system import console
 
 
 @dataclass(frozen=True)
-class Patch:
+class PatchRow:
     subject: str
     upstream: str
     exported: bool
@@ -20,7 +21,7 @@ class Patch:
 class Overview:
     version: str
     checkout: Path
-    patches: list[Patch]
+    patches: list[PatchRow]
     # How the checkout differs from the patch files.
     differences: list[str]
     stashes: int
@@ -32,14 +33,17 @@ def read(project: Project) -> Overview:
     checkout = apply.ensure(project)
     synced = checkout.synced
     exported = {commit.content for commit in checkout.git.commits(f"{synced.base}..{synced.tip}")}
+    differences = checkout.differences()
+    if names := ignored.needed(checkout):
+        differences.append(f"files that the series uses and git ignores: {console.some(names)}")
     return Overview(
         version=project.pin.config.version,
         checkout=checkout.path,
         patches=[
-            Patch(c.subject, trailers.describe_status(c.message), c.content in exported)
+            PatchRow(c.subject, trailers.describe_status(c.message), c.content in exported)
             for c in checkout.commits()
         ],
-        differences=checkout.differences(),
+        differences=differences,
         stashes=len(checkout.git("stash", "list").splitlines()),
         rebases=[_describe(rebase) for rebase in under_way(project)],
     )

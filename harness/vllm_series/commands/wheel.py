@@ -16,7 +16,8 @@ from vllm_series.checkout import apply, backup, built_links
 from vllm_series.checkout.state import Checkout
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
-from vllm_series.runtime import backends, installed, locks, metadata
+from vllm_series.runtime import backends, locks, metadata
+from vllm_series.runtime.runtime import BackendChoice, InstalledPython
 from vllm_series.system import console, files, hints, process
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git, decode
@@ -25,10 +26,10 @@ _ZIP_EPOCH = "315532800"
 _METADATA_POLICY = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
-def make(project: Project, backend_name: str | None) -> tuple[Path, Path]:
+def make(project: Project, backend_name: BackendChoice) -> tuple[Path, Path]:
     """Write the wheel and its constraints file. The same inputs give the same bytes."""
     pin = project.pin
-    if installed.python_of(backend_name):
+    if isinstance(backend_name, InstalledPython):
         hint = f"To patch an installed vLLM, use {hints.command('overlay')}."
         raise UsageError("a wheel needs one of the pin's own backends", hint)
     with project.locked(), files.scratch(project.work / "trees" / "wheel") as scratch:

@@ -7,16 +7,16 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from vllm_series.checks import saved
 from vllm_series.checks.accuracy import gate, lm_eval, sameness, samples, scoring, tasks
 from vllm_series.checks.accuracy.noise import Noise
 from vllm_series.checks.accuracy.observe import Look, Observer, Request
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.accuracy.samples import Sample, Scores
+from vllm_series.checks.inputs import Inputs
 from vllm_series.pins import gate as declarations
 from vllm_series.pins.gate import Expect
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Accuracy, Claim, Evidence
+from vllm_series.report.results import Accuracy, Basis, Claim
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.server import Server
 
@@ -24,7 +24,7 @@ Source = Literal["auto", "vllm"]
 # Whether each document was answered rightly, keyed by its number, prompt hash and target hash.
 Answers = dict[str, bool]
 
-_FORMAT_1 = declarations.Accuracy().as_gate()
+_FORMAT_1 = declarations.Format1Accuracy().as_gate()
 PENALTY = _FORMAT_1.repetition_penalty
 
 
@@ -66,7 +66,8 @@ def measure(
     variables: Mapping[str, str],
 ) -> Runs:
     declared = project.pin.gate if project.pin.gate.compare else _FORMAT_1
-    observer = Observer(project, plan, declared, logs, saved.Store())
+    inputs = Inputs(logs / "inputs")
+    observer = Observer(project, plan, declared, logs, inputs, inputs.store())
 
     def answers(runtime: Runtime, args: list[str], side: str) -> Answers:
         request = Request(tuple(args), Look.NONE, scored=True)
@@ -108,7 +109,7 @@ def judge(plan: Plan, runs: Runs) -> Accuracy:
         paired = scorer.paired_claims(comparison, before, after, only_round)
         if Expect.SAME in comparison.expect:
             same = sameness.answers([before.samples], after.samples, Noise(), steady=True)
-            found.append(gate.same_claim(comparison, {Evidence.SCORES: same}))
+            found.append(gate.same_claim(comparison, {Basis.SCORES: same}))
         found += [*paired, *scorer.absolute_claims(comparison, before, after)]
     claims = [item for item in found if isinstance(item, Claim)]
     notes = [item for item in found if isinstance(item, str)]

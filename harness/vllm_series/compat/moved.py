@@ -41,10 +41,14 @@ MOVED: dict[str, Sequence[str]] = {
     "build.runtime": ["runtime.runtime", "runtime.backends"],
     "build.wheel": ["commands.wheel"],
     "cache": ["system.cache"],
+    "checkout.apply": ["checkout.apply", "commands.apply", "compat.names:Apply"],
+    "checkout.backup": ["checkout.backup", "compat.names:Backup"],
+    "checkout.export": ["commands.export", "checkout.exportable"],
     "checkout.clean": ["commands.clean", "compat.printing:Clean"],
     "checkout.importer": ["commands.importer"],
     "checkout.mailbox": ["patchfiles.mailbox"],
     "checkout.status": ["commands.status", "compat.printing:Status"],
+    "checks.live": ["checks.live", "compat.names:Live"],
     "checks.preflight": ["checks.preflight", "compat.names:Preflight"],
     "checks.prove": ["checks.prove", "commands.prove", "compat.printing:Prove"],
     "checks.pytest_run": ["checks.pytest_run", "report.results"],
@@ -58,12 +62,12 @@ MOVED: dict[str, Sequence[str]] = {
     "formats": ["system.formats"],
     "git": ["system.git"],
     "pin": ["pins.pin"],
-    "pipeline": ["compat.printing:Pipeline", "commands.check"],
+    "pipeline": ["compat.pipeline"],
     "process": ["system.process"],
     "project": ["pins.project", "compat.names:Projects"],
     "rebase": [],
     "rebase.command": ["commands.rebase.command", "compat.printing:Rebase"],
-    "rebase.new_pin": ["commands.new_pin"],
+    "rebase.new_pin": ["commands.new_pin", "commands.init"],
     "rebase.survey": ["commands.rebase.survey"],
     "rebase.target": ["pins.target"],
     "results": ["report.results", "compat.names:Results"],
@@ -81,6 +85,15 @@ MOVED: dict[str, Sequence[str]] = {
     "upstream.identity": ["commands.pr.identity"],
     "upstream.prepare": ["commands.pr.prepare", "compat.printing:PullRequest"],
     "upstream.rules": ["commands.pr.rules"],
+}
+
+# For each released module, the classes that have another name today.
+RENAMED: dict[str, dict[str, str]] = {
+    "bench.measure": {"Comparison": "Timing"},
+    "pin": {"Accuracy": "Format1Accuracy"},
+    "rebase.survey": {"Verdict": "PatchVerdict"},
+    "rebase.target": {"Target": "NewBase"},
+    "trailers": {"Status": "UpstreamStatus"},
 }
 
 
@@ -138,9 +151,12 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        homes = MOVED[module.__name__.removeprefix(f"{_PACKAGE}.")]
+        released = module.__name__.removeprefix(f"{_PACKAGE}.")
+        homes = MOVED[released]
         if len(homes) == 1:
-            sys.modules[module.__name__] = import_module(f"{_PACKAGE}.{homes[0]}")
+            sys.modules[module.__name__] = today = import_module(f"{_PACKAGE}.{homes[0]}")
+            for old, new in RENAMED.get(released, {}).items():
+                setattr(today, old, getattr(today, new))
         else:
             _look_elsewhere(module, homes)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from vllm_series.checks.prove import Proof
 from vllm_series.cli import show
-from vllm_series.commands import check, clean, status
+from vllm_series.commands import clean, prove, status
 from vllm_series.commands.bench import suite
 from vllm_series.commands.pr import prepare
 from vllm_series.commands.rebase import command as rebase
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Report
 
 
 class Bench:
@@ -28,15 +27,11 @@ class Clean:
         show.cleaned(project, clean.remove(project, force=force))
 
 
-class Pipeline:
-    @staticmethod
-    def run(project: Project, options: check.Options) -> Report:
-        report = check.run(project, options)
-        show.report(project, report)
-        return report
-
-
 class Prove:
+    @staticmethod
+    def of_series(project: Project, choice: str | None, backend: str | None) -> dict[int, Proof]:
+        return prove.run(project, choice, backend).proofs
+
     @staticmethod
     def show(project: Project, proofs: dict[int, Proof]) -> None:
         show.proofs(project, proofs)

@@ -29,7 +29,7 @@ class _Change:
 
 
 @dataclass
-class Builder:
+class CommitChain:
     """Adds one commit after another to `tip`, in a scratch repository's index."""
 
     scratch: Git

@@ -88,12 +88,20 @@ def apply(content: bytes, hunks: Sequence[Hunk], *, fuzz: bool) -> tuple[bytes, 
         offset = at - _stated(hunk)
         if at + _context(hunk)[0] < copied:
             raise SeriesError(f"hunk {number} fits only above the end of the hunk before it")
-        how = [f"offset {offset:+d}"] * bool(offset) + [f"fuzz {level}"] * bool(level)
-        how += ["no context"] * (_context(hunk) == (0, 0) and bool(lines) and bool(hunk.side(b"+")))
-        notes += [f"hunk {number} at line {at + 1} ({', '.join(how)})"] if how else []
+        how = []
+        if offset:
+            how.append(f"offset {offset:+d}")
+        if level:
+            how.append(f"fuzz {level}")
+        if _context(hunk) == (0, 0) and lines and hunk.side(b"+"):
+            how.append("no context")
+        if how:
+            notes.append(f"hunk {number} at line {at + 1} ({', '.join(how)})")
         for mark, text in hunk.lines:  # Context comes from the file, as it may differ under fuzz.
             if mark != b" ":
-                result += lines[copied:at] + [text] * (mark == b"+")
+                result += lines[copied:at]
+                if mark == b"+":
+                    result.append(text)
                 copied = at + (mark == b"-")
             at += mark != b"+"
     result += lines[copied:]

@@ -19,8 +19,12 @@ class Prefix:
 
     def describe(self, written: str) -> str:
         taken = "/".join(_parts(written)[: self.strip])
-        steps = [f"took off {taken}/"] * bool(self.strip)
-        return " and ".join(steps + [f"put it under {self.folder}/"] * bool(self.folder))
+        steps = []
+        if self.strip:
+            steps.append(f"took off {taken}/")
+        if self.folder:
+            steps.append(f"put it under {self.folder}/")
+        return " and ".join(steps)
 
 
 def _parts(written: str) -> list[str]:
@@ -45,7 +49,9 @@ def readings(written: str, folders: Container[str], strip: int | None) -> dict[s
         found = []
         for at, part in enumerate(parts):
             if at <= 1 or PACKAGE in parts[at - 1 : at + 1] or parts[at - 1] == ".":
-                found += [Prefix(at)] + [Prefix(at, PACKAGE)] * (part != PACKAGE)
+                found.append(Prefix(at))
+                if part != PACKAGE:
+                    found.append(Prefix(at, PACKAGE))
             is_known = part in folders or f"{PACKAGE}/{part}" in folders
             if is_known and part != PACKAGE and (PACKAGE in parts[:at] or at <= bool(parts[0])):
                 break

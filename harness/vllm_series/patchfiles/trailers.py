@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,9 +19,16 @@ _STATUS = re.compile(r"(Pending|Submitted|Merged|Local)\b\s*(?:\[(.*)\]|(.*))", 
 _AI_TOOLS = re.compile(r"\b(AI|Claude|Copilot|Codex|ChatGPT|Gemini|Cursor)\b")
 
 
+class State(StrEnum):
+    PENDING = "Pending"
+    SUBMITTED = "Submitted"
+    MERGED = "Merged"
+    LOCAL = "Local"
+
+
 @dataclass(frozen=True)
-class Status:
-    state: str
+class UpstreamStatus:
+    state: State
     detail: str = ""
 
     def __str__(self) -> str:
@@ -57,18 +65,18 @@ def prose(message: str) -> str:
     return without(message, *(key for key, _ in parse(message))).partition("\n")[2].strip()
 
 
-def status(message: str) -> Status:
+def status(message: str) -> UpstreamStatus:
     """Return a patch's upstream status, which is `Pending` unless a trailer says otherwise."""
     stated = values(message, STATUS)
     if not stated:
-        return Status("Pending")
+        return UpstreamStatus(State.PENDING)
     parsed = _STATUS.fullmatch(stated[-1])
     if not parsed:
         raise SeriesError(
             f"{STATUS}: {stated[-1]!r} is not Pending, Submitted [url], Merged [url] "
             "or Local [reason]"
         )
-    return Status(parsed[1].capitalize(), parsed[2] or parsed[3] or "")
+    return UpstreamStatus(State(parsed[1].capitalize()), parsed[2] or parsed[3] or "")
 
 
 def describe_status(message: str) -> str:

@@ -90,8 +90,12 @@ def _git_paths(text: bytes) -> tuple[str, str]:
     return _path(text[:middle]), _path(text[middle + 1 :])
 
 
-class _Reader:
-    def __init__(self, data: bytes, first_line: int) -> None:
+class Reader:
+    """Reads one file's diff after another. Its errors name the line, counted from `first_line`."""
+
+    def __init__(self, data: bytes, first_line: int, *, for_git: bool = False) -> None:
+        """With `for_git`, git will apply the diff: no lost line is supplied, and any mode goes."""
+        self.for_git = for_git
         self.lines = split_lines(data if data.endswith(b"\n") else data + b"\n")
         self.at, self.first_line, self.whole = 0, first_line, data.endswith(b"\n")
 
@@ -150,7 +154,7 @@ class _Reader:
             self.at += 1
         diff.old = None if "new file mode" in diff.headers else diff.old
         diff.new = None if "deleted file mode" in diff.headers else diff.new
-        if not diff.name or (diff.mode or "100644") not in _MODES:
+        if not diff.name or not (self.for_git or (diff.mode or "100644") in _MODES):
             raise self.refuse(f"{diff.name} is not a file or a link")
         if self.peek().rstrip() == b"GIT binary patch":
             self.at += 1
@@ -169,7 +173,7 @@ class _Reader:
         self.at += 1
         while old or new or self.peek().startswith(b"\\"):
             line = self.peek().replace(b"\r\n", b"\n") if crlf else self.peek()
-            if not line and old == new <= _CHOPPED_LINES and self.whole:
+            if not line and old == new <= _CHOPPED_LINES and self.whole and not self.for_git:
                 line = b"\n"
             # An editor takes the space off a line that is blank, or that starts with a tab.
             mark, text = (b" ", line) if line[:1] in (b"\n", b"\t") else (line[:1], line[1:])
@@ -179,7 +183,9 @@ class _Reader:
             elif mark in (b" ", b"-", b"+") and old >= 0 and new >= 0:
                 lines.append((mark, text))
             else:
-                raise self.refuse(f"{where} is cut short, or its @@ line miscounts it")
+                raise self.refuse(
+                    f"{where} is cut short, or the line count in its @@ line is wrong"
+                )
             self.at += 1
         if all(mark == b" " for mark, _ in lines):
             raise self.refuse(f"{where} changes nothing")
@@ -191,12 +197,14 @@ class _Reader:
             self.at += 1
         line = self.peek()
         if line[:1] in (b"+", b"-") and not self.at_file() and line.rstrip() not in (b"--", b"---"):
-            raise self.refuse(f"hunk {len(diff.hunks)} of {diff.name} is longer than it says")
+            raise self.refuse(
+                f"hunk {len(diff.hunks)} of {diff.name} is longer than it says in its line count"
+            )
 
 
 def parse(data: bytes, first_line: int = 1) -> tuple[bytes, list[FileDiff]]:
     """Return the text above the first diff, and the diffs. Errors count from `first_line`."""
-    reader = _Reader(data, first_line)
+    reader = Reader(data, first_line)
     text, diffs = reader.skip_text(), []
     while reader.peek():
         diffs.append(reader.file())

@@ -29,7 +29,7 @@ class NewPin(Strict, frozen=True):
     withdrawn: dict[str, str] = {}
 
 
-class Bench(Strict, frozen=True):
+class BenchDefaults(Strict, frozen=True):
     sampling: dict[str, int | float]
     earlier_harness: str
 
@@ -40,7 +40,7 @@ class Defaults(Strict, frozen=True):
     model: str
     gpu: GpuGate
     new_pin: NewPin
-    bench: Bench
+    bench: BenchDefaults
     image: str = ""
     # How to test a vLLM that is installed for the CPU, where the pin has no CPU backend to say.
     cpu_env: dict[str, str] = {}

@@ -44,7 +44,7 @@ class Gate(Strict, frozen=True):
             raise ValueError("two comparisons have the same name")
 
 
-class Accuracy(Strict, frozen=True):
+class Format1Accuracy(Strict, frozen=True):
     """Format 1's [accuracy], from when the harness had one series' comparisons built in."""
 
     base_default: Literal["vllm", "auto"] = "auto"

@@ -7,7 +7,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, field
 
-from vllm_series.pins.gate import Accuracy, Gate
+from vllm_series.pins.gate import Format1Accuracy, Gate
 from vllm_series.system import formats
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.formats import Strict, matching
@@ -212,7 +212,7 @@ class Config(Strict, frozen=True):
     backends: dict[Name, Backend] = {}
     unit: Unit = Unit()
     live: Live = Live()
-    accuracy: Accuracy = Accuracy()
+    accuracy: Format1Accuracy = Format1Accuracy()
     linters: dict[str, Linter] = {}
     gate: Gate | None = None
     model: str | None = None
@@ -221,7 +221,7 @@ class Config(Strict, frozen=True):
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):
             raise ValueError("give exactly one of [sdist] and [git]")
-        if self.format > 1 and self.accuracy != Accuracy():
+        if self.format > 1 and self.accuracy != Format1Accuracy():
             raise ValueError("[accuracy] belongs to format 1; format 2 has [gate] in its place")
         if stray := [test for test in self.unit.needs if test not in self.unit.gpu]:
             raise ValueError(f"[unit.needs] names {stray[0]}, which is not in `gpu`")

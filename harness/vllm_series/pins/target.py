@@ -17,7 +17,7 @@ LATEST = "latest"
 
 
 @dataclass(frozen=True)
-class Target:
+class NewBase:
     version: str
     source: Download | Repository
     wheel: Download | None = None
@@ -25,7 +25,7 @@ class Target:
     day: str | None = None
 
     @classmethod
-    def of(cls, pin: Pin, day: str | None) -> "Target":
+    def of(cls, pin: Pin, day: str | None) -> "NewBase":
         source = pin.config.sdist or pin.config.git
         assert source
         return cls(pin.config.version, source, pin.config.wheel, day)
@@ -43,17 +43,17 @@ def spelling(to: str) -> str:
     return str(path.resolve()) if to != LATEST and ("/" in to or path.exists()) else to
 
 
-def release(version: str) -> Target:
+def release(version: str) -> NewBase:
     try:
         normal = str(Version(version))
     except InvalidVersion:
         raise UsageError(
             f"{version!r} is not a version, nor an sdist or a clone that exists"
         ) from None
-    return Target(normal, *download.find_release(normal))
+    return NewBase(normal, *download.find_release(normal))
 
 
-def find(to: str, fallback_version: str) -> Target:
+def find(to: str, fallback_version: str) -> NewBase:
     if to == LATEST:
         return release(download.latest_version())
     path = Path(to).expanduser().resolve()
@@ -62,7 +62,7 @@ def find(to: str, fallback_version: str) -> Target:
             version = str(parse_sdist_filename(path.name)[1])
         except InvalidSdistFilename:
             raise UsageError(f"{path} is not named as an sdist is: vllm-VERSION.tar.gz") from None
-        return Target(version, Download(path.name, files.sha256(path), str(path)))
+        return NewBase(version, Download(path.name, files.sha256(path), str(path)))
     if path.is_dir():
         repo = Git.open(path)
         commit = repo("rev-parse", "HEAD")
@@ -71,5 +71,7 @@ def find(to: str, fallback_version: str) -> Target:
             r"v(\d+(?:\.\d+)*(?:rc\d+)?(?:\.post\d+)?)\n", tag.decode(errors="replace")
         )
         version = f"{named[1] if named else fallback_version.partition('+')[0]}+g{commit[:9]}"
-        return Target(version, Repository(str(path), commit), day=repo("log", "-1", "--format=%cs"))
+        return NewBase(
+            version, Repository(str(path), commit), day=repo("log", "-1", "--format=%cs")
+        )
     return release(to)

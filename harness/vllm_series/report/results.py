@@ -66,7 +66,7 @@ class Paired(Struct, frozen=True):
     is_mean: bool = False
 
 
-class Evidence(StrEnum):
+class Basis(StrEnum):
     """What decided a claim."""
 
     # The replies to the gate's own probes.
@@ -88,7 +88,7 @@ class Claim(Struct, frozen=True):
     difference: Difference | None = None
     # The name of the comparison that it is from.
     comparison: str = ""
-    evidence: Evidence | None = None
+    basis: Basis | None = None
     # The smallest faults that the run could have seen.
     sight: str = ""
 
@@ -108,6 +108,15 @@ class Error(Struct, frozen=True):
     missing_prerequisite: bool = False
 
 
+class StepKind(StrEnum):
+    """The steps whose results other code looks for. Any further step is of the kind OTHER."""
+
+    UNIT = "unit"
+    GPU_UNIT = "gpu unit"
+    LIVE = "live"
+    OTHER = "other"
+
+
 class Step(Struct):
     name: str
     status: Status = Status.NOT_RUN
@@ -122,6 +131,7 @@ class Step(Struct):
     # If the result was saved by an earlier run with the same inputs, when that run was.
     reused: str = ""
     unpatched_reused: str = ""
+    kind: StepKind = StepKind.OTHER
 
 
 class PatchResult(Struct):
@@ -159,6 +169,13 @@ class Report(Struct):
     # Whether this was `test-gpu` with no GPU. It then says nothing of how a GPU would do.
     rehearsal: bool = False
     patches: list[PatchResult] = []
+    # A key for the content of each other input that was tested, by its name.
+    inputs: dict[str, str] = {}
+    # The inputs that could not be hashed. With any, no result was reused or saved.
+    unhashable: list[str] = []
+
+    def first(self, kind: StepKind) -> Step | None:
+        return next((step for step in self.steps if step.kind == kind), None)
 
     @property
     def verdict(self) -> str:

@@ -9,6 +9,7 @@ from vllm_series.report.results import (
     Report,
     Status,
     Step,
+    StepKind,
     error_line,
     failures,
 )
@@ -71,7 +72,7 @@ def _step_lines(step: Step) -> Iterator[str]:
     failed = failures(step.cases)
     skipped = [case for case in step.cases if case.outcome == Status.SKIPPED]
     # What the pin rules out on every machine is no news; on a GPU it depends on the card.
-    skipped = [case for case in skipped if not case.excused or step.name.startswith("GPU")]
+    skipped = [case for case in skipped if not case.excused or step.kind == StepKind.GPU_UNIT]
     for label, cases in (("FAILED", failed), ("SKIPPED", skipped)):
         for case in cases[:_MOST_FAILURES]:
             yield f"{label} {case.id}: {error_line(case)[:200]}"
@@ -87,12 +88,18 @@ def _step_lines(step: Step) -> Iterator[str]:
         yield from (f"  {note}" for note in step.accuracy.notes)
 
 
+def not_saved(report: Report) -> str:
+    return f"Nothing was saved or reused, since {console.some(report.unhashable)} cannot be hashed."
+
+
 def show(report: Report) -> None:
     console.out("".join(f"{line}\n" for step in report.steps for line in _step_lines(step)))
     rows = [(s.name, s.status, console.duration(s.seconds), summary(s)) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:
         console.out(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
+    if report.unhashable:
+        console.out(f"\n{not_saved(report)}")
     if report.rehearsal:
         console.out(f"\n{REHEARSAL}")
     console.out(f"\n{report.verdict.upper()}: vLLM {report.pin} {report.backend}".rstrip())

@@ -17,7 +17,14 @@ from vllm_series.pins.pin import (
 from vllm_series.pins.project import shipped_defaults
 from vllm_series.runtime import cpu, cuda, environment, gpu, installed, links, metadata
 from vllm_series.runtime.job import Job
-from vllm_series.runtime.runtime import Runtime
+from vllm_series.runtime.runtime import (
+    BackendChoice,
+    Borrowed,
+    InstalledPython,
+    Preload,
+    Runtime,
+    Testing,
+)
 from vllm_series.system import cache, console, files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
@@ -54,19 +61,20 @@ def default_backend(pin: Pin) -> str:
     return for_cpu
 
 
-def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
+def build(pin: Pin, tree: Git, backend_name: BackendChoice) -> Runtime:
     """Make whatever `tree` lacks in order to run. A change to Python files needs nothing made."""
     scratch.date_by_content(tree)
-    if python := installed.python_of(backend_name):
-        return _on_installed(pin, tree, python)
+    if isinstance(backend_name, InstalledPython):
+        return _on_installed(pin, tree, backend_name.path)
     name = backend_name or default_backend(pin)
     backend = pin.backend(name)
     if isinstance(backend, CudaWheel):
         cuda.require_unchanged_kernels(pin, tree)
     job = Job(pin, tree, environment.ensure(pin, backend.environment, tree.path))
     kernels = _kernels(job, backend)
+    extras = _extra_files(pin, backend)
     with files.locked(tree.path / ".git" / "vllm-series-links.flock"):
-        links.link(tree.path, [kernels, _extra_files(pin, backend)])
+        links.link(tree.path, [kernels, extras])
     groups = metadata.entry_points(tree.path, backend)
     site = metadata.site(job.python, metadata.version(pin, backend), groups)
     spec = pin.environment(backend.environment)
@@ -81,13 +89,11 @@ def build(pin: Pin, tree: Git, backend_name: str | None) -> Runtime:
         serve_args=backend.serve_args,
         test_serve_args=backend.test_serve_args,
         device="cuda" if isinstance(backend, Cuda) else "cpu",
-        test_variables=_test_variables(backend, on_gpu=isinstance(backend, Cuda)),
-        test_path=_hiding(backend.test_without),
-        unset=_engine_variables(pin),
-        preload=spec.preload,
-        preload_variables={
-            k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()
-        },
+        extras=str(extras),
+        testing=_testing(pin, backend, on_gpu=isinstance(backend, Cuda)),
+        preload=Preload(
+            spec.preload, {k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()}
+        ),
     )
 
 
@@ -108,7 +114,7 @@ def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
         links.link(tree.path, [kernels])
     cards = gpu.visible() if device == "cuda" else []
     return Runtime(
-        backend=f"{installed.NAME}:{python}",
+        backend=installed.NAME,
         tree=str(tree.path),
         env=found.prefix,
         site=str(metadata.site(Path(python), "", metadata.entry_points(tree.path, backend))),
@@ -117,18 +123,21 @@ def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
         serve_args=backend.serve_args,
         test_serve_args=backend.test_serve_args,
         device=device,
-        test_variables=_test_variables(backend, on_gpu=device != "cpu"),
-        test_path=_hiding(backend.test_without),
-        unset=_engine_variables(pin),
-        interpreter=python,
-        packages=files.digest(repr(found)),
-        tools=str(installed.tools(pin, found, backend.environment)),
+        testing=_testing(pin, backend, on_gpu=device != "cpu"),
+        borrowed=Borrowed(
+            InstalledPython(python),
+            found.folders,
+            tools=str(installed.tools(pin, found, backend.environment)),
+        ),
     )
 
 
-def _test_variables(backend: Backend, *, on_gpu: bool) -> dict[str, str]:
-    """A CPU build may have a torch that can use a card. Its tests must not depend on the host's."""
-    return backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "", **backend.test_env}
+def _testing(pin: Pin, backend: Backend, *, on_gpu: bool) -> Testing:
+    # A CPU build may have a torch that can use a card. Its tests must not depend on the host's.
+    variables = backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "", **backend.test_env}
+    # A variable of the user's must not turn the default engine into another.
+    unset = {name for engine in pin.config.live.all_engines.values() for name in engine.env}
+    return Testing(variables, sorted(unset), _hiding(backend.test_without))
 
 
 def _hiding(modules: list[str]) -> list[str]:
@@ -140,11 +149,6 @@ def _hiding(modules: list[str]) -> list[str]:
             files.write(folder / f"{name}.py", f"raise ModuleNotFoundError({message!r})\n")
 
     return [str(cache.entry("hidden", files.digest(*modules), make))] if modules else []
-
-
-def _engine_variables(pin: Pin) -> list[str]:
-    """An exported variable must not turn the default engine into another."""
-    return sorted({name for engine in pin.config.live.all_engines.values() for name in engine.env})
 
 
 def _kernels(job: Job, backend: Backend) -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 from vllm_series.pins import download
 from vllm_series.pins.pin import CudaCMake, CudaSetup, Pin
 from vllm_series.runtime import conda, gpu
-from vllm_series.runtime.job import Job, toolchain
+from vllm_series.runtime.job import CompileError, Job, toolchain
 from vllm_series.system import cache, console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
@@ -146,21 +146,22 @@ def with_setup_py(job: Job, config: CudaSetup) -> Path:
             with console.progress(f"Compiling for {architectures} with setup.py (log: {log})"):
                 try:
                     job.run([job.python, "setup.py", "build_ext", *folders], log, source, **env)
-                except process.CommandError as error:
+                except CompileError as error:
                     raise _first_cause(error.output, log) from None
 
     sources = [files.digest_files(Path(folder)) for _, folder in local]
     return cache.entry("kernels", job.key("cuda-setup", setup, *sources), make)
 
 
-def _first_cause(output: str, log: Path) -> SeriesError:
+def _first_cause(output: str, log: Path) -> CompileError:
     """setup.py ends with a traceback that says nothing; the cause is far above it."""
     found = re.search(r"^(fatal: |CMake Error|FAILED: |.*\berror\b ?:)", output, re.MULTILINE)
     lines = output[found.start() :].splitlines()[:12] if found else output.splitlines()[-12:]
-    return SeriesError(
+    return CompileError(
         "upstream's build failed with this error:\n" + "\n".join(f"  {x[:300]}" for x in lines),
         f"The whole output is in {log}. The build downloads other projects from GitHub; the "
         "*_SRC_DIR variables in the tree's CMake files name local copies instead.",
+        output,
     )
 
 

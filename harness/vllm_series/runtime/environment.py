@@ -55,9 +55,12 @@ def ensure(pin: Pin, name: str, tree: Path | None = None) -> Path:
         with console.progress(f"Installing the {name} environment of {pin.config.version}"):
             log = cache.log_of(folder)
             python = uv.create(folder, pin.config.python, log)
-            uv.run_uv(log, "pip", "sync", "--require-hashes", "--python", python, lock)
+            # The text that is in the key is installed, even if the lock file has changed since.
+            files.write(copy := folder / lock.name, text)
+            uv.run_uv(log, "pip", "sync", "--require-hashes", "--python", python, copy)
 
-    key = files.digest("relocatable", pin.config.python, locks.read(pin, name))
+    text = locks.read(pin, name)
+    key = files.digest("relocatable", pin.config.python, text)
     folder = cache.entry("environments", key, make)
     if not (folder / "bin" / "python").exists():  # The cache moved, or its Python was uninstalled.
         for link in (folder / "bin").glob("python*"):
@@ -65,6 +68,10 @@ def ensure(pin: Pin, name: str, tree: Path | None = None) -> Path:
                 link.unlink()
         uv.create(folder, pin.config.python, cache.log_of(folder))
     return folder
+
+
+def package_folders(folder: Path) -> list[Path]:
+    return sorted(folder.glob("lib/python*/site-packages"))
 
 
 def inherited() -> dict[str, str]:

@@ -14,6 +14,11 @@ def split(args: str) -> list[str]:
     return process.split(args, hints.option("args"))
 
 
+def words(args: Sequence[str]) -> list[str]:
+    """Return arguments that were given as a list, or as text to split."""
+    return split(args) if isinstance(args, str) else list(map(str, args))
+
+
 def execute(runtime: Runtime, command: Sequence[str], outer: Mapping[str, str]) -> NoReturn:
     try:
         os.execvpe(command[0], list(command), runtime.environ(outer))

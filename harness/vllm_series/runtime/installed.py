@@ -21,8 +21,8 @@ from vllm_series.patchfiles import series
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
 from vllm_series.runtime import environment, locks, uv
-from vllm_series.runtime.runtime import PRIVATE
-from vllm_series.system import cache, console, files, hints, process
+from vllm_series.runtime.runtime import PRIVATE, BackendChoice, InstalledPython
+from vllm_series.system import cache, console, files, fingerprints, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git, decode
 
@@ -35,6 +35,7 @@ found = [d for d in m.distributions() if d.metadata["Name"]][::-1]
 print(json.dumps({
     "package": spec and spec.origin and spec.submodule_search_locations[0] or "",
     "prefix": sys.prefix,
+    "folders": sorted({str(d.locate_file("")) for d in found}),
     "python_version": platform.python_version(),
     "packages": {d.metadata["Name"]: d.version for d in found},
 }))
@@ -49,10 +50,12 @@ class Installed(msgspec.Struct, frozen=True):
     prefix: str
     python_version: str
     packages: dict[str, str]
+    # The folders that its packages are installed in.
+    folders: list[str]
 
 
-def backend_for(backend: str | None, python: str | os.PathLike[str] | None) -> str | None:
-    """Join the two options into the one name that the rest of the harness passes on."""
+def backend_for(backend: BackendChoice, python: str | os.PathLike[str] | None) -> BackendChoice:
+    """Join the two options into the one choice that the rest of the harness passes on."""
     if python is None and backend != NAME:
         return backend
     if python is None or backend not in (None, NAME):
@@ -62,18 +65,14 @@ def backend_for(backend: str | None, python: str | os.PathLike[str] | None) -> s
     found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
     if found is None:
         raise UsageError(f"{python} is not a program that can be run")
-    return f"{NAME}:{Path(found).absolute()}"  # Not resolved: a link is what makes it a venv's.
-
-
-def python_of(backend: str | None) -> str:
-    """Return the interpreter in a name from `backend_for`; nothing for any other backend."""
-    return backend.removeprefix(f"{NAME}:") if backend and backend.startswith(f"{NAME}:") else ""
+    return InstalledPython(str(Path(found).absolute()))  # Not resolved: a venv's is a link.
 
 
 def variables(found: Installed) -> dict[str, str]:
     """The kernels' copies can no longer find libraries by their place, so name those folders."""
     beside = [Path(f"{found.package}.libs")]
-    beside += [Path(found.prefix, "lib")] * Path(found.prefix, "conda-meta").is_dir()
+    if Path(found.prefix, "conda-meta").is_dir():
+        beside.append(Path(found.prefix, "lib"))
     paths = [*(str(p) for p in beside if p.is_dir()), os.environ.get("LD_LIBRARY_PATH", "")]
     libraries = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, paths))} if any(paths) else {}
     return {"PYTHONPYCACHEPREFIX": str(cache.root() / "bytecode"), **libraries}
@@ -133,9 +132,9 @@ def kernels(pin: Pin, tree: Git, found: Installed) -> Path:
     patches = b"".join(patch.mail for patch in series.load(pin.folder))
     added = {decode(name) for name in re.findall(rb"^\+\+\+ b/(.*?)\t?$", patches, re.MULTILINE)}
     state = package / ".series-overlay" / "state.json"
-    added |= set(json.loads(state.read_bytes())["files"]) if state.exists() else set()
+    if state.exists():
+        added |= set(json.loads(state.read_bytes())["files"])
     built = [n for n in present if n not in source and n not in added and "/.series-" not in n]
-    stats = [f"{n} {present[n].stat().st_size} {present[n].stat().st_mtime_ns}" for n in present]
 
     def make(out: Path) -> None:
         (out / "vllm").mkdir()
@@ -148,7 +147,8 @@ def kernels(pin: Pin, tree: Git, found: Installed) -> Path:
         differing = [name for name, blob in zip(shared, blobs, strict=True) if source[name] != blob]
         files.write(out / "differing", "\n".join(differing))
 
-    folder = cache.entry("kernels", files.digest(pin.base_key, *stats, *built), make)
+    content = fingerprints.of([package]).content
+    folder = cache.entry("kernels", files.digest(pin.base_key, content, *built), make)
     _warn_about(found.package, (folder / "differing").read_text())
     return folder
 

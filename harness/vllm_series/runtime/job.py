@@ -11,6 +11,7 @@ from pathlib import Path
 from vllm_series.pins.pin import Pin
 from vllm_series.runtime import environment
 from vllm_series.system import files, process
+from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
 # The variables, or their beginnings, that change what a compiler or CMake makes.
@@ -19,6 +20,14 @@ _TOOLCHAIN = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
     *("LIBRARY_PATH", "CMAKE_", "CUDAFLAGS", "CUDACXX", "CUDAHOSTCXX", "NVCC_", "VLLM_CPU_AVX"),
 )
+
+
+class CompileError(SeriesError):
+    """A step in the build of the kernels failed. `output` is what it printed."""
+
+    def __init__(self, message: str, hint: str, output: str) -> None:
+        super().__init__(message, hint)
+        self.output = output
 
 
 def toolchain(*compiler: str) -> str:
@@ -79,7 +88,10 @@ class Job:
         return target
 
     def run(self, command: process.Command, log: Path, cwd: Path, **env: str) -> None:
-        process.run_logged(command, log, cwd=cwd, env=environment.activated(self.env) | env)
+        try:
+            process.run_logged(command, log, cwd=cwd, env=environment.activated(self.env) | env)
+        except process.CommandError as error:
+            raise CompileError(str(error), error.hint, error.output) from None
 
     @cached_property
     def torch(self) -> Torch:

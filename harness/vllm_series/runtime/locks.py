@@ -59,7 +59,8 @@ def requirements(file: str, read_file: Reader) -> Iterator[str]:
             line = re.sub(r"(^|\s)#.*", "", raw).strip()
             if included := re.match(r"(?:-r|--requirement)[ =]*(\S+)", line):
                 path = os.path.normpath(PurePosixPath(name).parent / included[1])
-                pending += [] if path in seen else [path]
+                if path not in seen:
+                    pending.append(path)
             elif line and not line.startswith("-"):
                 yield line
 

@@ -34,6 +34,39 @@ _GIB_PER_SERVER = 5
 _MOST_SERVERS = 4
 
 
+class InstalledPython(msgspec.Struct, frozen=True):
+    """The `installed` backend: another Python, whose vLLM gives the kernels and packages."""
+
+    path: str
+
+
+# One of the pin's backends by its name, another Python, or None for the one that suits the machine.
+BackendChoice = str | InstalledPython | None
+
+
+class Testing(msgspec.Struct, frozen=True):
+    """What only tests get: more variables, the user's to remove, and more of PYTHONPATH."""
+
+    variables: dict[str, str] = {}
+    unset: list[str] = []
+    path: list[str] = []
+
+
+class Preload(msgspec.Struct, frozen=True):
+    """Libraries that may be imported once, for all the processes of a run; see warm/start.py."""
+
+    libraries: list[str] = []
+    variables: dict[str, str] = {}
+
+
+class Borrowed(msgspec.Struct, frozen=True):
+    """What the `installed` backend takes from another Python, and the test tools that we add."""
+
+    python: InstalledPython
+    package_folders: list[str]
+    tools: str
+
+
 class Runtime(msgspec.Struct, frozen=True):
     """All that is needed to run a tree. It is plain data, so that it can be handed to pytest."""
 
@@ -47,30 +80,32 @@ class Runtime(msgspec.Struct, frozen=True):
     test_serve_args: list[str]
     # "cpu", "cuda", or another vendor's device. The backend's recipe decides, not its name.
     device: str = ""
-    # For tests only: more variables, those of the user's to remove, and more of PYTHONPATH.
-    test_variables: dict[str, str] = {}
-    unset: list[str] = []
-    test_path: list[str] = []
-    # Libraries that may be imported once, for all the processes of a run; see warm/start.py.
-    preload: list[str] = []
-    preload_variables: dict[str, str] = {}
-    # If set, a stand-in for `python` that starts with those libraries imported.
+    # The folder of the files that the pin adds to the tree.
+    extras: str = ""
+    testing: Testing = Testing()
+    preload: Preload = Preload()
+    borrowed: Borrowed | None = None
+    # If set, a stand-in for `python` that starts with the preloaded libraries imported.
     launcher: str = ""
-    # For the `installed` backend: its interpreter, a key for its packages, and our test tools.
-    interpreter: str = ""
-    packages: str = ""
-    tools: str = ""
     # If set, the folder of slots that its tests share with other steps; see system/slots.py.
     slots: str = ""
 
     @property
     def python(self) -> str:
-        return self.launcher or self.interpreter or f"{self.env}/bin/python"
+        if self.launcher:
+            return self.launcher
+        return self.borrowed.python.path if self.borrowed else f"{self.env}/bin/python"
 
     @property
-    def name(self) -> str:
-        """The backend's name, without an interpreter's path."""
-        return self.backend.partition(":")[0]
+    def choice(self) -> BackendChoice:
+        """What to build another tree with, so that it runs as this one does."""
+        return self.borrowed.python if self.borrowed else self.backend
+
+    @property
+    def package_folders(self) -> list[Path]:
+        if self.borrowed:
+            return list(map(Path, self.borrowed.package_folders))
+        return environment.package_folders(Path(self.env))
 
     @property
     def vllm(self) -> str:
@@ -96,19 +131,21 @@ class Runtime(msgspec.Struct, frozen=True):
         return min(process.parallel_jobs(_GIB_PER_SERVER, per_core), most)
 
     def with_variables(self, variables: Mapping[str, str] | None) -> "Runtime":
-        return replace(self, test_variables={**self.test_variables, **(variables or {})})
+        merged = {**self.testing.variables, **(variables or {})}
+        return replace(self, testing=replace(self.testing, variables=merged))
+
+    def with_plugin(self, folder: str) -> "Runtime":
+        """Return a copy whose tests can import what is in `folder`."""
+        return replace(self, testing=replace(self.testing, path=[*self.testing.path, folder]))
 
     def like_a_card(self) -> "Runtime":
         """Return a copy whose test servers compute as a card does: its dtype, and its noise."""
-        return replace(
-            self,
-            test_serve_args=[*self.test_serve_args, "--dtype", "auto"],
-            test_path=[*self.test_path, _CARD_PLUGIN],
-        )
+        args = [*self.test_serve_args, "--dtype", "auto"]
+        return replace(self, test_serve_args=args).with_plugin(_CARD_PLUGIN)
 
     @property
     def acts_as_card(self) -> bool:
-        return _CARD_PLUGIN in self.test_path
+        return _CARD_PLUGIN in self.testing.path
 
     def dtype(self, args: Sequence[str] = ()) -> str:
         """Return the --dtype of a test server that also gets `args`."""
@@ -128,7 +165,8 @@ class Runtime(msgspec.Struct, frozen=True):
             return self
         at = args.index(_MEMORY_FLAG) + 1
         share = min(float(args[at]), (free_gib - _SPARE_GPU_GIB) / total_gib)
-        share += (1 - free_gib / total_gib) * counts_others
+        if counts_others:
+            share += 1 - free_gib / total_gib
         args[at] = f"{max(math.floor(share * 100 + 1e-6), 1) / 100:g}"
         return replace(self, test_serve_args=args)
 
@@ -138,12 +176,13 @@ class Runtime(msgspec.Struct, frozen=True):
         def first(name: str, *folders: str) -> str:
             return os.pathsep.join([*folders, *filter(None, [outer.get(name)])])
 
+        tools = [self.borrowed.tools] if self.borrowed else []
         return {
             **self.variables,
             **outer,
-            **{k: v for k, v in self.variables.items() if self.interpreter and k in _PATHS},
+            **{k: v for k, v in self.variables.items() if self.borrowed and k in _PATHS},
             "PATH": first("PATH", f"{self.site}/bin", f"{self.env}/bin"),
-            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site, *filter(None, [self.tools])),
+            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site, *tools),
             "VIRTUAL_ENV": self.env,
         }
 
@@ -152,10 +191,10 @@ class Runtime(msgspec.Struct, frozen=True):
         # OpenMP threads spin as they wait, so more threads than free cores is very slow.
         outer = {"OMP_NUM_THREADS": str(max(1, process.cores() // _MOST_SERVERS))}
         outer |= environment.activated(Path(self.env))
-        for name in (*self.unset, "VLLM_API_KEY"):
+        for name in (*self.testing.unset, "VLLM_API_KEY"):
             outer.pop(name, None)
-        outer["PYTHONPATH"] = os.pathsep.join(self.test_path)
-        ours = {**self.variables, **self.test_variables, **PRIVATE, HOST_VARIABLE: HOST}
+        outer["PYTHONPATH"] = os.pathsep.join(self.testing.path)
+        ours = {**self.variables, **self.testing.variables, **PRIVATE, HOST_VARIABLE: HOST}
         ours |= models.variables()
         return self.environ(outer | ours) | environment.without_proxy(outer)
 

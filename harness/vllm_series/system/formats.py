@@ -57,7 +57,8 @@ def _explain(error: str, data: Any, kind: type) -> str:
     node, names = data, []
     for step in steps:
         key = int(step[1:-1]) if step[1:-1].isdigit() and step[0] == "[" else step[1:]
-        if step == "[...]":  # msgspec leaves out the key. Put them back until the error is back.
+        if step == "[...]":
+            # msgspec does not name the bad key, so add the keys one by one until it fails again.
             rest = dict(node)
             node.clear()
             for key, value in rest.items():

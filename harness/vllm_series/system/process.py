@@ -203,19 +203,3 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int) -> lis
         return list(pool.map(work, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-@contextmanager
-def in_background(*jobs: Callable[[], object]) -> Iterator[None]:
-    """Run each job in a thread while the block runs, then wait for them and raise their errors.
-
-    An error or Ctrl-C in the block is raised at once.
-    """
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(len(jobs))
-    running = [pool.submit(job) for job in jobs]
-    pool.shutdown(wait=False)
-    yield
-    for job in running:
-        job.result()

@@ -1,8 +1,11 @@
 """A result is reused only when every input is the same."""
 
 import pytest
+from msgspec.structs import replace
 
-from vllm_series.checks import saved
+from vllm_series.checks import setting
+from vllm_series.checks.inputs import Inputs
+from vllm_series.commands import build
 from vllm_series.report import text
 from world import write
 
@@ -46,7 +49,7 @@ def test_a_change_to_the_tree_tests_model_or_options_runs_what_depends_on_it(ser
     append(serving.checkout / "vllm/limits.py")
     assert ran(serving) == PATCHED
     write(serving.checkout, {"ignored.log": "x"})
-    assert ran(serving) == PATCHED
+    assert ran(serving) == set()  # It is not in the snapshot, so no test can have read it.
     append(serving.root / "tests/live/test_limit.py")
     assert ran(serving) == {LIVE, OLD_LIVE}
     write(serving.model, {"config.json": '{"other": 1}'})
@@ -65,39 +68,44 @@ def test_a_change_to_the_setting_runs_everything_again(serving, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "what", ["pin", "lock", "package", "kernels", "device", "variable", "harness"]
+    "what",
+    ["pin", "lock", "package", "editable", "kernels", "device", "variable", "its file", "harness"],
 )
 def test_each_part_of_the_setting_is_in_its_key(serving, monkeypatch, tmp_path, what):
-    from msgspec.structs import replace
+    def key():
+        runtime = replace(build.run(serving.project, None), **changes)
+        return setting.key(Inputs(serving.work / "inputs"), serving.project.pin, runtime)
 
-    from vllm_series.commands import serve
-
-    def key(**changes):
-        runtime = replace(serve.build(serving.project, None), **changes)
-        return saved.setting(serving.project.pin, runtime)
-
-    changes = {"env": str(tmp_path / "env")} if what == "package" else {}
-    before = key(**changes)
+    site = "env/lib/python3/site-packages"
+    plugin = {f"{site}/plugin.py": "A = 1", f"{site}/mine.pth": f"{tmp_path / 'mine'}\n"}
+    write(tmp_path, {**plugin, "mine/own.py": "A = 1", "logging.json": "1", "harness/a.py": "1"})
+    monkeypatch.setenv("VLLM_LOGGING_CONFIG_PATH", str(tmp_path / "logging.json"))
+    monkeypatch.setattr(setting, "_PACKAGE", tmp_path / "harness")
+    changes = {} if what == "lock" else {"env": str(tmp_path / "env")}
+    before = key()
     monkeypatch.setenv("OLDPWD", "/elsewhere")
-    assert key(**changes) == before
+    write(tmp_path, {**plugin, "mine/notes.log": "x"})
+    assert key() == before
     match what:
         case "pin":
-            append(serving.toml)
+            serving.replace(serving.toml, "[unit]\n", '[unit]\nfolder = "tests"\n')
         case "lock":
             append(serving.pin / "cpu.lock")
         case "package":
-            write(tmp_path, {"env/lib/python3/site-packages/new-1.dist-info/RECORD": ""})
+            write(tmp_path, {f"{site}/plugin.py": "A = 2"})
+        case "editable":
+            write(tmp_path, {"mine/own.py": "A = 2"})
         case "kernels":
-            changes = {"kernels": "other"}
+            changes["kernels"] = "other"
         case "device":
-            monkeypatch.setattr(saved.platform, "libc_ver", lambda: ("other", "1"))
+            monkeypatch.setattr(setting.platform, "libc_ver", lambda: ("other", "1"))
         case "variable":
             monkeypatch.setenv("OMP_NUM_THREADS", "77")
+        case "its file":
+            write(tmp_path, {"logging.json": "2"})
         case "harness":
-            write(tmp_path, {"harness/checks/saved.py": "# Other code."})
-            monkeypatch.setattr(saved, "__file__", str(tmp_path / "harness/checks/saved.py"))
-            monkeypatch.setattr(saved, "harness", saved.harness.__wrapped__)
-    assert key(**changes) != before
+            write(tmp_path, {"harness/a.py": "2"})
+    assert key() != before
 
 
 def test_a_failure_is_never_reused_and_cancels_the_pass_before_it(serving, tmp_path):

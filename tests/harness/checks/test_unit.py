@@ -4,7 +4,7 @@ import pytest
 
 from vllm_series.checks import unit
 from vllm_series.checks.own_tests import own_tests
-from vllm_series.commands import serve
+from vllm_series.commands import build
 from vllm_series.pins.project import Project
 from vllm_series.system.git import Git
 from world import write
@@ -58,7 +58,7 @@ def test_a_test_that_uses_what_a_patch_changes_is_its_own(world, digit, expected
 
 def outcomes(world, tests):
     project = Project.open(world.root)
-    cases = unit.run(project.pin, serve.build(project, None), tests, world.root / "log")
+    cases = unit.run(project.pin, build.run(project, None), tests, world.root / "log")
     return {case.id.rpartition("::")[2]: case.outcome for case in cases}
 
 
@@ -94,3 +94,44 @@ def test_the_users_variables_cannot_switch_tests_or_asserts_off(world, monkeypat
         {"vllm/x.py": "assert False", "tests/test_x.py": "def test_x(): import vllm.x"},
     )
     assert outcomes(world, ["tests/test_x.py"]) == {"test_x": "failed"}
+
+
+def test_upstreams_cleanup_collects_what_a_test_made_and_not_what_was_imported(world):
+    tests = """import gc, weakref
+import pytest
+
+IMPORTED = []
+
+
+class Cycle:
+    def __init__(self):
+        self.me = self
+
+
+@pytest.fixture(autouse=True)
+def cleanup():
+    yield
+    gc.unfreeze()
+    gc.collect()
+
+
+def test_makes_garbage():
+    IMPORTED.append(weakref.ref(Cycle()))
+
+
+def test_an_engine_freezes_its_own():
+    assert IMPORTED[0]() is None and not any(x is IMPORTED for x in gc.get_objects())
+    kept = Cycle()
+    IMPORTED.append(weakref.ref(kept))
+    gc.freeze()
+
+
+def test_that_is_collected_too():
+    assert IMPORTED[1]() is None
+"""
+    write(world.checkout, {"tests/test_heap.py": tests})
+    project = Project.open(world.root)
+    cases = unit.run(
+        project.pin, build.run(project, None), ["tests/test_heap.py"], world.root / "log"
+    )
+    assert [case.outcome for case in cases] == ["passed"] * 3

@@ -11,6 +11,7 @@ from vllm_series.checks.accuracy import upstream_config
 from vllm_series.system.errors import SeriesError
 from world import write
 
+pytestmark = pytest.mark.slow
 OLD, NEW = real_releases.PINS
 BOTH = pytest.mark.parametrize("pin", real_releases.PINS, ids=lambda pin: pin.name)
 FILE = """model_name: "some/model"
@@ -25,7 +26,7 @@ num_fewshot: 5
 
 
 def read(pin, path):
-    reader = upstream_config.Reader.of(real_releases.read(pin, upstream_config.TEST))
+    reader = upstream_config.ReleaseTest.of(real_releases.read(pin, upstream_config.TEST))
     return upstream_config.read(path, reader)
 
 

@@ -7,6 +7,7 @@ from itertools import accumulate
 import pytest
 
 import vllm_series
+from vllm_series.checks.steps.step import Result, StepSpec
 from vllm_series.commands import check
 from vllm_series.report.results import Status
 from vllm_series.runtime import runtime
@@ -100,11 +101,17 @@ def test_steps_overlap_within_the_machines_capacity(serving, monkeypatch):
     assert len(at_once) == 8 and max(at_once) <= 2
 
 
-def test_a_step_that_sets_no_status_is_no_pass(serving, monkeypatch):
-    monkeypatch.setattr(check._Run, "unit_tests", lambda self, step: None)
-    report = serving.check()
-    assert statuses(report)["unit tests"] == Status.NOT_RUN and not report.passed
-    assert serving.junit_failures() == {"unit tests"}
+def test_a_new_step_is_timed_saved_and_reported_like_any_other(serving):
+    outcomes = [Status.NOT_RUN, Status.PASSED, Status.FAILED]
+    mine = StepSpec("mine", lambda *_: Result(outcomes.pop(0), "done"), inputs=lambda *_: [])
+
+    def run():
+        with check.begin(serving.project, vllm_series.Options()) as listing:
+            return listing.run([mine])
+
+    assert not run().passed and serving.junit_failures() == {"mine"}
+    assert run().passed
+    assert run().steps[-1].reused and outcomes == [Status.FAILED]
 
 
 def test_too_few_documents_is_no_pass(serving):
@@ -131,7 +138,7 @@ def test_there_is_no_verdict_on_an_older_series(series, command):
 
 
 @pytest.mark.parametrize("servers", [1, 2])
-def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving, monkeypatch, servers):
+def test_a_test_that_edits_its_own_tree_is_no_pass_and_is_not_saved(serving, monkeypatch, servers):
     monkeypatch.setattr(runtime, "_MOST_SERVERS", servers)
     test = (
         "from pathlib import Path\n\n\ndef test_x():\n    Path('docs/guide.md').write_text('x')\n"
@@ -139,7 +146,7 @@ def test_an_edit_during_the_run_is_no_pass_and_is_not_saved(serving, monkeypatch
     serving.commit("Mine", {"tests/test_x.py": test})
     report = serving.check()
     assert not report.passed and "docs/guide.md changed during" in report.steps[-1].summary
-    serving.git("checkout", "docs")
+    assert not serving.git("status", "--porcelain")
     reused = {step.name for step in serving.check().steps if step.reused}
     # Side by side, another step can end before the edit, and its result is then rightly saved.
     assert not reused if servers == 1 else "unit tests" not in reused
@@ -162,6 +169,8 @@ def test_the_python_api(serving):
     assert not server.healthy()
     with pytest.raises(vllm_series.SeriesError, match="--limit must be"):
         vllm_series.check(project, limit=0)
+    with pytest.raises(vllm_series.SeriesError, match="--margin in"):
+        vllm_series.check(project, alpha=0.05, power=0.8, margin=2)
     break_apply(serving)
     assert not vllm_series.check(project).passed
     assert all(hasattr(vllm_series, name) for name in vllm_series.__all__)
@@ -170,7 +179,10 @@ def test_the_python_api(serving):
 def test_the_report_has_a_row_for_each_patch_with_failures_first(serving):
     serving.change_limit(trailers="Upstream-Status: Submitted [url]\nLive-Cases: test_limit.py")
     assert serving.check(compare=True).passed
+    before = serving.report()
     serving.ok("prove")
+    assert serving.report() == before
+    serving.check(compare=True)
     (row,) = serving.report()["patches"]
     assert (row["purpose"], row["upstream"]) == ("It was too high.", "Submitted [url]")
     outcomes = [
@@ -207,3 +219,12 @@ def test_a_copy_of_the_suite_keeps_its_fixtures_and_newer_cases_get_ours(serving
     live = serving.check().steps[3]
     assert live.status == "passed"
     assert {case.id.partition("::")[0] for case in live.cases} == {"test_limit.py", "test_smoke.py"}
+
+
+def test_the_api_runs_the_thorough_cases_and_bisects(serving):
+    write(serving.root, {"tests/live/test_slow.py": "def test_slow():\n    assert int('1')\n"})
+    serving.replace(serving.toml, "[live]\n", '[live]\nthorough = ["test_slow.py"]\n')
+    break_gate(serving)
+    found = statuses(serving.check(thorough=True, bisect=True))
+    assert list(found)[-3:] == ["accuracy", "bisect", "thorough live tests"]
+    assert found["thorough live tests"] == Status.PASSED

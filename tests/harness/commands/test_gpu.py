@@ -2,12 +2,13 @@
 
 import shutil
 import sysconfig
-from dataclasses import replace
 
 import pytest
 
+from vllm_series import Options
 from vllm_series.checks import preflight
-from vllm_series.commands import check, fetch
+from vllm_series.commands import fetch
+from vllm_series.commands import test_gpu as gpu_run
 from vllm_series.pins.pin import Pin
 from vllm_series.runtime import backends, gpu
 from vllm_series.runtime.runtime import Runtime
@@ -46,7 +47,7 @@ def large_machine(monkeypatch, tmp_path):
 )
 def test_a_card_that_the_pin_cannot_use_is_refused(cards, pin, card, reason):
     cards(H100)
-    assert preflight.examine(pin, "cuda", {}).ruled_out == {}
+    assert preflight.examine(pin, "cuda", {}) == {}
     cards(card)
     with pytest.raises(UsageError, match=reason):
         preflight.examine(pin, "cuda", {})
@@ -66,7 +67,7 @@ def test_a_card_that_the_pin_cannot_use_is_refused(cards, pin, card, reason):
 )
 def test_upstreams_tests_that_cannot_fit_are_ruled_out(cards, pin, card, not_run):
     cards(card)
-    found = preflight.examine(pin, "cuda", {}).ruled_out
+    found = preflight.examine(pin, "cuda", {})
     assert sorted(test.split("/test_")[1].partition(".")[0] for test in found) == not_run
     assert all(card[0] in reason for reason in found.values())
 
@@ -137,10 +138,8 @@ def with_gpu(serving, cards):
 
 
 def run(world, backend=None):
-    options = check.gpu_options(
-        world.project, backend, model=str(world.model), task="recall", limit=150
-    )
-    report = check.run(world.project, replace(options, compare=False))
+    chosen = {"model": world.model, "task": "recall", "limit": 150, "compare": False}
+    report = gpu_run.run(world.project, Options(backend=backend, **chosen))
     return report, {step.name: step for step in report.steps}
 
 

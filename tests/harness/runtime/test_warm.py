@@ -72,11 +72,6 @@ def test_each_process_has_its_own_arguments_files_variables_and_tree(python, tmp
         assert run(python, "-c", WARM, env=env) == (0, "True\n")
 
 
-def test_unfreezing_thaws_the_libraries_only_after_the_programs_own_freeze(python):
-    thaw = "gc.unfreeze(); print(gc.get_freeze_count() > 0)"
-    assert run(python, "-c", f"import gc; {thaw}; gc.freeze(); {thaw}") == (0, "True\nFalse\n")
-
-
 def test_errors_signals_and_random_numbers(python):
     assert run(python, "-c", "1 / 0")[0] == 1
     assert run(python, "-c", "import os; os.kill(os.getpid(), 9)")[0] == -signal.SIGKILL

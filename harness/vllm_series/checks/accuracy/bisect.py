@@ -9,7 +9,7 @@ from vllm_series.checks.accuracy import gate, plan
 from vllm_series.checks.accuracy.observe import Observer
 from vllm_series.patchfiles import series
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Accuracy, Claim, Evidence, Status
+from vllm_series.report.results import Accuracy, Basis, Claim, Status
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.server import ServerError
 from vllm_series.system import console
@@ -51,14 +51,14 @@ def _failed(observer: Observer, found: Accuracy) -> tuple[Comparison, Claim] | N
     by_name = {c.name: c for c in plan.comparisons(observer.gate, observer.plan.args)}
     for claim in filter(_blames_a_patch, found.claims):
         comparison = by_name[claim.comparison]
-        if claim.evidence == Evidence.OUTPUTS:
+        if claim.basis == Basis.OUTPUTS:
             return replace(comparison, expect=[Expect.SAME], thresholds=""), claim
         return comparison, claim
     return None
 
 
 def _blames_a_patch(claim: Claim) -> bool:
-    return claim.gated and claim.verdict == Status.FAILED and claim.evidence != Evidence.RELEASE
+    return claim.gated and claim.verdict == Status.FAILED and claim.basis != Basis.RELEASE
 
 
 def run(

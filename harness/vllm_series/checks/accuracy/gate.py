@@ -17,7 +17,7 @@ from vllm_series.checks.accuracy.observe import (
 )
 from vllm_series.checks.accuracy.sameness import Finding
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Accuracy, Claim, Evidence, Status, overall
+from vllm_series.report.results import Accuracy, Basis, Claim, Status, overall
 from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, hints, process, slots
@@ -100,13 +100,13 @@ class Comparer:
         request = self._first_request(comparison, self.release)
         return self.observer.is_noisy(self.release.runtime, request, self.release.seen[request])
 
-    def _at_first_look(self, comparison: Comparison, release: Observed) -> dict[Evidence, Finding]:
+    def _at_first_look(self, comparison: Comparison, release: Observed) -> dict[Basis, Finding]:
         patched = self._first(comparison, self.patched)
         probes = self.observer.probes(Look.FIRST)
         steady = not self.release.runtime.on_gpu and not self._is_noisy(comparison)
         outputs = sameness.outputs(probes, release.replies, patched.replies[0], steady=steady)
         if not (release.scores and patched.scores):
-            return {Evidence.OUTPUTS: outputs}
+            return {Basis.OUTPUTS: outputs}
         before = [run.samples for run in release.scores]
         after = patched.scores[0].samples
         samples.require_same_documents(before[0], after)
@@ -114,7 +114,7 @@ class Comparer:
         if self._is_noisy(comparison) and not self.observer.has_logprobs:
             own = replace(own, step=noise.USUAL_STEP)
         answers = sameness.answers(before, after, own, steady=steady)
-        return {Evidence.OUTPUTS: outputs, Evidence.SCORES: answers}
+        return {Basis.OUTPUTS: outputs, Basis.SCORES: answers}
 
     def _with_second_release(self, comparison: Comparison) -> Observed:
         """Add a second server of the release, so that a patch is not blamed for what that does."""
@@ -147,7 +147,7 @@ class Comparer:
         if not excuse and overall(f.status for f in found.values()) == Status.FAILED:
             found = self._at_first_look(comparison, self._with_second_release(comparison))
         if not excuse and overall(f.status for f in found.values()) != Status.FAILED:
-            found[Evidence.OUTPUTS] = self._through_noise(comparison, found[Evidence.OUTPUTS])
+            found[Basis.OUTPUTS] = self._through_noise(comparison, found[Basis.OUTPUTS])
         return same_claim(comparison, found, excuse)
 
     def _scores(self, comparison: Comparison) -> Iterator[Claim | str]:
@@ -192,7 +192,7 @@ def _needs_more(claim: Claim) -> bool:
     return claim.gated and claim.verdict == Status.INCONCLUSIVE and claim.paired is not None
 
 
-def same_claim(comparison: Comparison, found: dict[Evidence, Finding], excuse: str = "") -> Claim:
+def same_claim(comparison: Comparison, found: dict[Basis, Finding], excuse: str = "") -> Claim:
     """Join what the outputs and lm_eval's answers showed. An `excuse` keeps it from being gated."""
     status = overall(finding.status for finding in found.values())
     deciding = {kind: finding for kind, finding in found.items() if finding.status == status}
@@ -212,7 +212,7 @@ def same_claim(comparison: Comparison, found: dict[Evidence, Finding], excuse: s
         gated=not excuse,
         difference=first.difference,
         comparison=comparison.name,
-        evidence=kind,
+        basis=kind,
         sight="; ".join(finding.sight for finding in found.values() if finding.sight),
     )
 
@@ -224,7 +224,6 @@ def run(observer: Observer, unpatched: Runtime, patched: Runtime, notes: Sequenc
     comparisons = plan.comparisons(observer.gate, chosen.args)
     comparer = Comparer(observer, comparisons, release, Side("patched", patched))
     comparer.start_first_plainly()
-    _ = observer.inputs  # Download and install now, rather than in each thread.
     found = list(comparer.claims())
 
     notes = [*notes, *(item for item in found if isinstance(item, str))]

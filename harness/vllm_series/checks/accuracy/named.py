@@ -19,7 +19,7 @@ SCRIPT = Path(__file__).with_name("in_eval_env") / "named_task.py"
 class Description(msgspec.Struct, frozen=True):
     """What lm_eval found when it loaded the tasks."""
 
-    # A hash of all their documents, and the number that the largest task has.
+    # A hash of their settings and documents, and the number of documents that the largest task has.
     content: str = ""
     size: int = 0
     by_likelihood: bool = False
@@ -54,8 +54,7 @@ class Named:
 
     @property
     def identity(self) -> str:
-        own = files.digest_files(self.include_path) if self.include_path else ""
-        return files.digest(repr(replace(self, include_path=None, data=None)), own)
+        return files.digest(repr(self))
 
     def with_limit(self, limit: int) -> "Named":
         return replace(self, limit=limit)
@@ -105,4 +104,4 @@ def load(wanted: Named, env: Path) -> Named:
 
 def require_same_documents(dataset: Named, folder: Path) -> None:
     if read_description(folder).content != dataset.found.content:
-        raise SeriesError(f"the data of {dataset.name} changed during the run", "Run it again.")
+        raise SeriesError(f"{dataset.name} or its data changed during the run", "Run it again.")

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from vllm_series.checks import saved
+from vllm_series.checks import saved, setting
 from vllm_series.checks.accuracy import lm_eval, noise, probes
 from vllm_series.checks.accuracy.named import Named
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.accuracy.probes import Batching, Reply
 from vllm_series.checks.accuracy.samples import Scores
+from vllm_series.checks.inputs import Inputs
 from vllm_series.patchfiles import series
 from vllm_series.pins.gate import Gate
 from vllm_series.pins.project import Project
@@ -67,6 +68,7 @@ class Observer:
     plan: Plan
     gate: Gate
     logs: Path
+    inputs: Inputs
     store: saved.Store
     traits: Sequence[str] = ()
     pool: Pool | None = None
@@ -86,23 +88,31 @@ class Observer:
     @cached_property
     def model(self) -> Path:
         """The folder that is served: the model's own, or a variant with the pin's penalty."""
-        original = models.fetch(self.plan.model)
-        config = models.generation_config(original)
+        config = models.generation_config(self._original)
         has_own = config.get("repetition_penalty") not in (None, 1)
         if self.gate.repetition_penalty is None or has_own:
-            return original
+            return self._original
         config["repetition_penalty"] = self.gate.repetition_penalty
-        return models.variant(original, self.project.work / "eval-model", config)
+        return models.variant(self._original, self.inputs.folder / f"for-{self.logs.name}", config)
+
+    @cached_property
+    def _original(self) -> Path:
+        return self.inputs.copy(models.fetch(self.plan.model), self.plan.model)
 
     @cached_property
     def eval_env(self) -> Path:
         return environment.ensure(self.project.pin, "eval")
 
     @cached_property
-    def inputs(self) -> str:
-        """A key for all that decides what a server answers, apart from its tree and runtime."""
+    def key(self) -> str:
+        """A key for all that decides what a server answers, apart from its tree and setting."""
         asked = (self.plan.prompts, self.plan.dataset.identity, self.plan.file, self.traits)
-        return files.digest(saved.model(self.model), saved.packages(self.eval_env), repr(asked))
+        return files.digest(
+            self._original.parent.name,
+            repr(models.generation_config(self.model)),
+            setting.packages(self.inputs, "lm_eval", environment.package_folders(self.eval_env)),
+            repr(asked),
+        )
 
     def _args(self, runtime: Runtime, request: Request) -> list[str]:
         if self.plan.file:
@@ -195,7 +205,8 @@ class Observer:
             """A noisy run may be an unlucky one, and later runs must not all inherit its luck."""
             return request.look is Look.FIRST and not self.is_noisy(runtime, request, found)
 
-        key = files.digest(saved.setting(self.project.pin, runtime), self.inputs, repr(request))
+        common = setting.key(self.inputs, self.project.pin, runtime)
+        key = files.digest(common, self.key, repr(request))
         found, date = self.store.get(
             "unpatched-outputs", key, Observed, observe, worth_keeping=is_repeatable
         )

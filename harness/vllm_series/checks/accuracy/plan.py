@@ -100,7 +100,7 @@ def from_config(
             f"vLLM {pin.config.version} has no {upstream_config.TEST}, so it defines no such file"
         )
     plans = []
-    for file in upstream_config.read(config, upstream_config.Reader.of(source)):
+    for file in upstream_config.read(config, upstream_config.ReleaseTest.of(source)):
         wanted = dataclasses.replace(file.dataset, data=data, include_path=include_path)
         dataset = named.load(wanted, environment.ensure(pin, "eval"))
         _require_metrics(file, dataset)

@@ -1,6 +1,7 @@
 """The prompts on which two servers' outputs are compared: the built-in ones, or the user's file."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ class Prompt:
     tokens: int = 32
     # Whether it is left out if the release refuses it, as a chat is by a model with no template.
     optional: bool = False
+
+    @property
+    def names_media(self) -> bool:
+        """Whether a message has the server fetch a picture or the like from somewhere."""
+        return not isinstance(self.content, str) and bool(re.search(r'"url": "\w+://', self.text))
 
     @property
     def text(self) -> str:

@@ -7,7 +7,7 @@ from vllm_series.checks.accuracy import plan, samples, stats, tasks, thresholds
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.accuracy.samples import Scores
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Claim, Evidence, Paired, Status
+from vllm_series.report.results import Basis, Claim, Paired, Status
 
 # Under noise, a claim that is undecided is tried again on this many times the documents.
 GROWTH = (3, 9)
@@ -47,7 +47,7 @@ def _without_scores(name: str, comparison: Comparison, same: bool) -> Claim:
     reason = "the task gives no document a score of its own, "
     reason += "and every answer is the same" if same else "and some answers changed"
     status = Status.PASSED if same else Status.INCONCLUSIVE
-    return Claim(name, status, reason, comparison=comparison.name, evidence=Evidence.SCORES)
+    return Claim(name, status, reason, comparison=comparison.name, basis=Basis.SCORES)
 
 
 def _pair(release: Scores, patched: Scores, design: stats.Design) -> Paired | None:
@@ -85,9 +85,7 @@ class Scoring:
             return [_without_scores(harm, comparison, release.samples == patched.samples)]
 
         def claim(name: str, status: Status, reason: str, gated: bool) -> Claim:
-            return Claim(
-                name, status, reason, gated, paired, None, comparison.name, Evidence.SCORES
-            )
+            return Claim(name, status, reason, gated, paired, None, comparison.name, Basis.SCORES)
 
         found = []
         if Expect.NO_HARM in comparison.expect:
@@ -146,10 +144,10 @@ class Scoring:
 def _with_release(claim: Claim, comparison: Comparison, score: float, meets_it: bool) -> Claim:
     """Complete a claim about a threshold. A miss says whether the release misses too."""
     reason = claim.reason
-    evidence = Evidence.SCORES
+    basis = Basis.SCORES
     if claim.verdict == Status.FAILED and meets_it:
         reason += f"; the unpatched release meets it, with {score:.3f}"
     elif claim.verdict == Status.FAILED:
         reason += f"; the unpatched release misses it too, with {score:.3f}"
-        evidence = Evidence.RELEASE
-    return Claim(claim.name, claim.verdict, reason, comparison=comparison.name, evidence=evidence)
+        basis = Basis.RELEASE
+    return Claim(claim.name, claim.verdict, reason, comparison=comparison.name, basis=basis)

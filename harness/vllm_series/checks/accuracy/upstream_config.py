@@ -29,7 +29,7 @@ _Text = Annotated[str, Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
-class Reader:
+class ReleaseTest:
     """How one release's test reads a file."""
 
     # Each key that it reads, with the default if the test's source spells one out.
@@ -40,7 +40,7 @@ class Reader:
     allows_deprecated_quantization: bool
 
     @classmethod
-    def of(cls, source: bytes) -> "Reader":
+    def of(cls, source: bytes) -> "ReleaseTest":
         keys: dict[str, Any] = {}
         tolerance = None
         both_ways = False
@@ -129,7 +129,7 @@ class AccuracyFile:
     for_rocm: list[str]
 
 
-def _server_args(found: _File, reader: Reader) -> Iterator[str]:
+def _server_args(found: _File, release: ReleaseTest) -> Iterator[str]:
     for key in ("max_model_len", "kv_cache_dtype", "moe_backend", "tokenizer_mode"):
         if (value := getattr(found, key)) is not None:
             yield f"--{key.replace('_', '-')}={value}"
@@ -139,11 +139,11 @@ def _server_args(found: _File, reader: Reader) -> Iterator[str]:
         yield "--enforce-eager" if found.enforce_eager else "--no-enforce-eager"
     if found.trust_remote_code:
         yield "--trust-remote-code"
-    if reader.allows_deprecated_quantization:
+    if release.allows_deprecated_quantization:
         yield "--allow-deprecated-quantization"
 
 
-def _parse(path: Path, text: str, reader: Reader) -> tuple[_File, list[str]]:
+def _parse(path: Path, text: str, release: ReleaseTest) -> tuple[_File, list[str]]:
     """Return a file's content with the release's defaults, and the keys that the file has."""
     try:
         data = yaml.safe_load(text)
@@ -151,10 +151,10 @@ def _parse(path: Path, text: str, reader: Reader) -> tuple[_File, list[str]]:
         raise SeriesError(f"{path} is not YAML: {error}") from None
     if not isinstance(data, dict):
         raise SeriesError(f"{path} must hold keys such as model_name and tasks")
-    if unread := [str(key) for key in data if key not in reader.keys]:
+    if unread := [str(key) for key in data if key not in release.keys]:
         raise SeriesError(
             f"{path} has {console.some(unread)}, which this release's {TEST} does not read",
-            f"It reads {', '.join(sorted(reader.keys))}.",
+            f"It reads {', '.join(sorted(release.keys))}.",
         )
     if unknown := [key for key in data if key not in (*_File.__struct_fields__, *_FOR_ROCM)]:
         raise SeriesError(f"{path} has {console.some(unknown)}, which the gate cannot honour")
@@ -163,16 +163,16 @@ def _parse(path: Path, text: str, reader: Reader) -> tuple[_File, list[str]]:
             f"{path} has backend: {data['backend']}, which the gate cannot honour",
             "The gate sends text alone, as lm_eval's `vllm` backend does.",
         )
-    defaults = {key: value for key, value in reader.keys.items() if value is not None}
+    defaults = {key: value for key, value in release.keys.items() if value is not None}
     try:
         return msgspec.convert(defaults | data, _File, strict=False), list(data)
     except msgspec.ValidationError as error:
         raise SeriesError(f"{path}: {error}") from None
 
 
-def _read_one(path: Path, reader: Reader) -> AccuracyFile:
-    found, keys = _parse(path, files.read_text(path), reader)
-    tolerance = reader.tolerance if found.rtol is None else found.rtol
+def _read_one(path: Path, release: ReleaseTest) -> AccuracyFile:
+    found, keys = _parse(path, files.read_text(path), release)
+    tolerance = release.tolerance if found.rtol is None else found.rtol
     options = ("num_fewshot", "apply_chat_template", "fewshot_as_multiturn", "gen_kwargs")
     dataset = Named(
         list(dict.fromkeys(task.name for task in found.tasks)),
@@ -186,11 +186,11 @@ def _read_one(path: Path, reader: Reader) -> AccuracyFile:
         found.model_name,
         dataset,
         expected=[
-            Expected(task.name, metric.name, metric.value, tolerance, reader.both_ways)
+            Expected(task.name, metric.name, metric.value, tolerance, release.both_ways)
             for task in found.tasks
             for metric in task.metrics
         ],
-        server_args=list(_server_args(found, reader)),
+        server_args=list(_server_args(found, release)),
         variables={name: str(value) for name, value in (found.env_vars or {}).items()},
         for_rocm=[key for key in keys if key in _FOR_ROCM],
     )
@@ -206,9 +206,9 @@ def _listed(path: Path) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-def read(path: Path, reader: Reader) -> list[AccuracyFile]:
+def read(path: Path, release: ReleaseTest) -> list[AccuracyFile]:
     """Read one file, or each of those in a list whose name ends in .txt."""
     if not path.is_file():
         raise SeriesError(f"{path} is not a file")
     paths = _listed(path) if path.suffix.lower() == ".txt" else [path]
-    return [_read_one(one, reader) for one in paths]
+    return [_read_one(one, release) for one in paths]

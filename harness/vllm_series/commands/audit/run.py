@@ -16,7 +16,7 @@ _EXCESS = 8
 _NAMES_A_LIMIT = ("max_output_tokens limit", "max_request_tokens limit")
 
 
-class Verdict(StrEnum):
+class RouteVerdict(StrEnum):
     HELD = "held"
     OVER = "over"
     NOT_TRIED = "not tried"
@@ -25,7 +25,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Row:
     route: str
-    verdict: Verdict
+    verdict: RouteVerdict
     tokens: int | None = None
     reason: str = ""
 
@@ -49,7 +49,7 @@ def run(url: str, cap: int | None, timeout: float) -> Audit:
     )
     rows = [_try(client, name, model, cap) for name in names]
     rows += [
-        Row(name, Verdict.NOT_TRIED, reason="an unknown route; it may generate")
+        Row(name, RouteVerdict.NOT_TRIED, reason="an unknown route; it may generate")
         for name in sorted(listed or ())
         if name not in known and not GENERATES_NOTHING.fullmatch(name)
     ]
@@ -89,7 +89,7 @@ def _listed(client: Client) -> set[str] | None:
 def _try(client: Client, route: str, model: str, cap: int) -> Row:
     """A route has held only if it held in each way of asking."""
     rows = [_ask(client, route, model, cap, stream=stream) for stream in ROUTES[route].modes]
-    order = [Verdict.OVER, Verdict.NOT_TRIED, Verdict.HELD]
+    order = [RouteVerdict.OVER, RouteVerdict.NOT_TRIED, RouteVerdict.HELD]
     return min(rows, key=lambda row: (order.index(row.verdict), -(row.tokens or 0)))
 
 
@@ -104,11 +104,11 @@ def _ask(client: Client, route: str, model: str, cap: int, *, stream: bool) -> R
             count.add(reply)
     except ReplyError as error:
         if error.status == HTTPStatus.BAD_REQUEST and any(n in str(error) for n in _NAMES_A_LIMIT):
-            return Row(route, Verdict.HELD, 0, "it rejects a request for more")
+            return Row(route, RouteVerdict.HELD, 0, "it rejects a request for more")
         problem = str(error)
     way = "streaming" if stream else "not streaming"
     if count.tokens > cap:
-        return Row(route, Verdict.OVER, count.tokens, way)
+        return Row(route, RouteVerdict.OVER, count.tokens, way)
     if not problem and stream and not (count.ended and count.stated):
         problem = "the stream was cut short before it gave its length"
     elif not problem and not count.stated:
@@ -116,8 +116,8 @@ def _ask(client: Client, route: str, model: str, cap: int, *, stream: bool) -> R
     elif not problem and not count.cut and count.tokens < cap:
         problem = f"the model stopped by itself after {count.tokens} tokens, which shows nothing"
     if problem:
-        return Row(route, Verdict.NOT_TRIED, reason=f"{way}: {problem}")
-    return Row(route, Verdict.HELD, count.tokens)
+        return Row(route, RouteVerdict.NOT_TRIED, reason=f"{way}: {problem}")
+    return Row(route, RouteVerdict.HELD, count.tokens)
 
 
 def _require_no_error(client: Client, reply: Any) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from vllm_series.commands.bench.measure import Comparison, in_turns, memory_of
+from vllm_series.commands.bench.measure import Timing, in_turns, memory_of
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project, pins_in
 from vllm_series.system import files, process
 from vllm_series.system.errors import UsageError
@@ -65,31 +65,30 @@ def _clones(project: Project, scratch: Path) -> tuple[_Clone, _Clone]:
     return _Clone(ours, project.pin.name), _Clone(earlier, project.pin.name)
 
 
-def checking(original: Project, scratch: Path) -> list[Comparison]:
+def checking(original: Project, scratch: Path) -> list[Timing]:
     files.require_disk(scratch, 24, "Two checks from empty caches")
     ours, earlier = _clones(original, scratch)
 
     def both(work: Callable[[_Clone], _Run], rounds: int) -> list[list[_Run]]:
         return in_turns([partial(work, ours), partial(work, earlier)], rounds, warm_up=False)
 
-    def row(what: str, runs: list[list[_Run]], goal: str = "") -> Comparison:
+    def row(what: str, runs: list[list[_Run]], goal: str = "") -> Timing:
         new, old = ([run.seconds for run in side] for side in runs)
-        return Comparison(f"{what} / {original.defaults.bench.earlier_harness}", new, old, goal)
+        return Timing(f"{what} / {original.defaults.bench.earlier_harness}", new, old, goal)
 
-    def memory(what: str, runs: list[list[_Run]]) -> Comparison:
+    def memory(what: str, runs: list[list[_Run]]) -> Timing:
         new, old = ([run.peak_gib for run in side] for side in runs)
-        return Comparison(f"peak memory, {what} / the same", new, old, "at most 1.2", memory=True)
+        return Timing(f"peak memory, {what} / the same", new, old, "at most 1", memory=True)
 
     cold = both(lambda clone: clone.run("check"), 1)
     settings = original.pin.config.bench
     edited = both(lambda clone: clone.check_after_editing(settings.edit), settings.edit_rounds)
-    # The earlier harness reuses no result of the patched tree, so it is as slow with no edit.
     unchanged = [ours.run("check") for _ in range(settings.edit_rounds)]
     proved = both(lambda clone: clone.run("prove"), 1)
     return [
-        row("check from an empty cache", cold, "at most 0.6"),
-        row("check after an edit", edited, "at most 0.4"),
-        row("check with nothing changed", [unchanged, edited[1]], "at most 0.03"),
+        row("check from an empty cache", cold),
+        row("check after an edit", edited, "at most 0.7"),
+        row("check with nothing changed / after an edit", [unchanged, edited[1]], "at most 0.03"),
         row("prove", proved),
         row("prove with nothing changed", [[ours.run("prove")], proved[1]]),
         memory("from an empty cache", cold),

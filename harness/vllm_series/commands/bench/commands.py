@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import apply, base
-from vllm_series.commands.bench.measure import Comparison, in_turns, memory_of, timed
+from vllm_series.commands.bench.measure import Timing, in_turns, memory_of, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project
@@ -59,7 +59,7 @@ def _plain_apply(project: Project, folder: Path) -> Callable[[], float]:
     return timed(lambda: process.run(["sh", "-c", script], cwd=folder, env=Git(folder).env), empty)
 
 
-def applying(original: Project, scratch: Path) -> list[Comparison]:
+def applying(original: Project, scratch: Path) -> list[Timing]:
     project = _copy(original, scratch / "project")
     run, own_cache = _runner(project, "apply"), scratch / "cache" / "vllm-series"
     own_cache.mkdir(parents=True)
@@ -82,13 +82,13 @@ def applying(original: Project, scratch: Path) -> list[Comparison]:
     ]
     plain, first, again, idle = in_turns(samplers, _ROUNDS)
     return [
-        Comparison("apply from a cached sdist / tar, commit, am", first, plain, "at most 1.5"),
-        Comparison("apply in a second clone / the same", again, plain),
-        Comparison("apply with nothing to do / the same", idle, plain, "at most 0.5"),
+        Timing("apply from a cached sdist / tar, commit, am", first, plain, "at most 1.5"),
+        Timing("apply in a second clone / the same", again, plain),
+        Timing("apply with nothing to do / the same", idle, plain, "at most 0.5"),
     ]
 
 
-def building(original: Project, scratch: Path) -> list[Comparison]:
+def building(original: Project, scratch: Path) -> list[Timing]:
     project = _copy(original, scratch / "project")
     module = apply.ensure(project).path / "vllm" / "__init__.py"
 
@@ -97,7 +97,7 @@ def building(original: Project, scratch: Path) -> list[Comparison]:
 
     samplers = [timed(_runner(project, "build"), edit), _plain_apply(original, scratch / "plain")]
     build, plain = in_turns(samplers, _ROUNDS)
-    return [Comparison("build after a Python edit / tar, commit, am", build, plain, "at most 1")]
+    return [Timing("build after a Python edit / tar, commit, am", build, plain, "at most 1")]
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _cost(project: Project, name: str, *options: str) -> _Cost:
     return _Cost(seconds, peak / files.GIB)
 
 
-def scaling(original: Project, scratch: Path) -> list[Comparison]:
+def scaling(original: Project, scratch: Path) -> list[Timing]:
     small, large = _SIZES
     samplers = [_sized(original, scratch / str(size), size) for size in (large, small)]
     many, few = in_turns(samplers, 3, warm_up=False)
@@ -132,12 +132,12 @@ def scaling(original: Project, scratch: Path) -> list[Comparison]:
     found, goal = [], f"at most {large // small}"
     for name in many[0]:
         title = f"{name}, {large:,} patches / {small}"
-        found.append(Comparison(title, of(many, name), of(few, name), goal))
+        found.append(Timing(title, of(many, name), of(few, name), goal))
         memory = of(many, name, "gib"), of(few, name, "gib")
-        found.append(Comparison(f"peak memory of {title}", *memory, goal, memory=True))
+        found.append(Timing(f"peak memory of {title}", *memory, goal, memory=True))
     for size, rounds in ((small, few), (large, many)):
         title = f"rebase / apply, {size:,} patches"
-        found.append(Comparison(title, of(rounds, "rebase"), of(rounds, "apply"), "at most 3"))
+        found.append(Timing(title, of(rounds, "rebase"), of(rounds, "apply"), "at most 3"))
     return found
 
 
@@ -160,7 +160,7 @@ def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, _
         series.store(project.pin.folder, [])
         for folder in (project.work, project.folder_for("next")):
             files.remove(folder)
-        apply.apply(project)
+        apply.ensure(project)
         costs = {"import": _cost(project, "import", "--files", str(loose))}
         costs["export"] = _cost(project, "export")
         files.remove(project.work)

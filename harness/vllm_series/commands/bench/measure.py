@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Timing:
     """Paired samples, each in seconds. The ratio is ours over the reference."""
 
     what: str

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 
 from vllm_series.checkout import apply
-from vllm_series.commands.bench.measure import Comparison, in_turns, timed
+from vllm_series.commands.bench.measure import Timing, in_turns, timed
 from vllm_series.pins.project import Project
 from vllm_series.runtime import backends, models, server
 from vllm_series.runtime.runtime import Runtime
@@ -25,10 +25,10 @@ _SCRIPT_ROUNDS = 5
 def _both(project: Project) -> tuple[Runtime, Runtime]:
     checkout = apply.current(project)
     patched = backends.build(project.pin, checkout.git, None)
-    return patched, backends.build(project.pin, apply.unpatched(checkout), patched.backend)
+    return patched, backends.build(project.pin, apply.unpatched(checkout), patched.choice)
 
 
-def script(name: str, project: Project, scratch: Path) -> list[Comparison]:
+def script(name: str, project: Project, scratch: Path) -> list[Timing]:
     """Run one of the pin's scripts on both trees. It is given a model with sampling defaults."""
     path = project.pin.folder / project.pin.config.bench.scripts[name]
     sampling = project.defaults.bench.sampling
@@ -40,17 +40,17 @@ def script(name: str, project: Project, scratch: Path) -> list[Comparison]:
 
     ours, theirs = in_turns([partial(sample, built) for built in _both(project)], _SCRIPT_ROUNDS)
     return [
-        Comparison(f"{what} / unpatched", [s[what] for s in ours], [s[what] for s in theirs])
+        Timing(f"{what} / unpatched", [s[what] for s in ours], [s[what] for s in theirs])
         for what in ours[0]
     ]
 
 
-def defaults(project: Project, scratch: Path) -> list[Comparison]:
+def defaults(project: Project, scratch: Path) -> list[Timing]:
     known = "defaults" in project.pin.config.bench.scripts
     return script("defaults", project, scratch) if known else []
 
 
-def requests(project: Project, scratch: Path) -> list[Comparison]:
+def requests(project: Project, scratch: Path) -> list[Timing]:
     """Time decoding with sampling parameters and without, and requests with limits and without."""
     patched, unpatched = _both(project)
     model = models.variant(models.fetch(project.model), scratch / "model", {})
@@ -80,13 +80,13 @@ def requests(project: Project, scratch: Path) -> list[Comparison]:
         )
         what = f"decoding {_SEQUENCES} sequences with the sampling parameters / with none"
         found = [
-            Comparison(f"{what}, patched", with_ours, plain_ours, "at most 1.1"),
-            Comparison(f"{what}, unpatched", with_theirs, plain),
-            Comparison("decoding with none, patched / unpatched", plain_ours, plain),
-            Comparison("the noise: decoding with none, unpatched / itself", again, plain),
+            Timing(f"{what}, patched", with_ours, plain_ours, "at most 1.1"),
+            Timing(f"{what}, unpatched", with_theirs, plain),
+            Timing("decoding with none, patched / unpatched", plain_ours, plain),
+            Timing("the noise: decoding with none, unpatched / itself", again, plain),
         ]
         if limits:
             limited = start("limited", patched, limits)
             under, free = in_turns([one_token(limited), one_token(ours)], 2 * _ROUNDS)
-            found.append(Comparison("four requests under limits / with none", under, free, "1"))
+            found.append(Timing("four requests under limits / with none", under, free, "1"))
     return found

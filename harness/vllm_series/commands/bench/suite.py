@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from vllm_series.commands.bench import checking, commands, serving
-from vllm_series.commands.bench.measure import Comparison
+from vllm_series.commands.bench.measure import Timing
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files
 from vllm_series.system.errors import UsageError
 
-Benchmark = Callable[[Project, Path], list[Comparison]]
+Benchmark = Callable[[Project, Path], list[Timing]]
 
 
 def _benchmarks(project: Project) -> dict[str, Benchmark]:
@@ -26,7 +26,7 @@ def _benchmarks(project: Project) -> dict[str, Benchmark]:
     }
 
 
-def measure(project: Project, only: str | None) -> list[Comparison]:
+def measure(project: Project, only: str | None) -> list[Timing]:
     known = _benchmarks(project)
     names = [name.strip() for name in only.split(",")] if only else list(known)
     if unknown := [name for name in names if name not in known]:

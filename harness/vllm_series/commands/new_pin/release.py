@@ -56,7 +56,6 @@ class Release:
             for path in (path for path in listed if path.endswith(f"{kind}.txt")):
                 lines += [line.partition(" #")[0] for line in (self.read(path) or "").split("\n")]
         hooks = self.read(pre_commit.FILE_NAME) or ""
-        lines += re.findall(r"[\w-]+==[\w.]+", hooks)
         pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
         lines += [f"{tool}=={version}" for tool, version in pinned]
         found: dict[str, Requirement] = {}

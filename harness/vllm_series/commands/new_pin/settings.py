@@ -11,7 +11,7 @@ from vllm_series.commands.new_pin.release import Release, name_of
 from vllm_series.pins.defaults import NewPin
 from vllm_series.pins.pin import FORMAT, Download, Pin
 from vllm_series.pins.project import shipped_defaults, shipped_pin
-from vllm_series.pins.target import Target
+from vllm_series.pins.target import NewBase
 from vllm_series.system import console, files
 
 # Dependencies are resolved as they stood this long after a release.
@@ -19,7 +19,7 @@ _SETTLING = timedelta(days=21)
 _CUDA_GIB = 12
 
 
-def retarget(document: Any, to: Target) -> str:
+def retarget(document: Any, to: NewBase) -> str:
     """Point the document at another source, and return its text."""
     document["version"] = to.version
     tables = {"sdist" if isinstance(to.source, Download) else "git": to.source, "wheel": to.wheel}
@@ -35,7 +35,7 @@ def retarget(document: Any, to: Target) -> str:
     return tomlkit.dumps(document)
 
 
-def new(defaults: NewPin, release: Release, to: Target) -> dict[str, Any]:
+def new(defaults: NewPin, release: Release, to: NewBase) -> dict[str, Any]:
     """Return the settings for a release that has no pin of ours. It gets no CPU backend."""
     needs = [name for name in defaults.requirements if name in release.paths][:1]
     cuda = {"files": needs, "packages": defaults.test_packages, "disk_gib": _CUDA_GIB}
@@ -97,7 +97,10 @@ def _mend_requirements(spec: Any, release: Release) -> None:
 
 def _mention(kind: str, names: list[str]) -> None:
     if names:
-        console.warn(f"the new release lacks these {kind}, so the pin does: {console.some(names)}")
+        console.warn(
+            f"the new release no longer has these {kind}, so they were removed from the pin: "
+            + console.some(names)
+        )
 
 
 def _updated(package: str, old: Release, release: Release) -> str:

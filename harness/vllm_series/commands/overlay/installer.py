@@ -38,6 +38,10 @@ class RefusedError(Exception):
     pass
 
 
+class NoVllmError(RefusedError):
+    pass
+
+
 def sha256(data: bytes | None) -> str | None:
     return None if data is None else hashlib.sha256(data).hexdigest()
 
@@ -52,7 +56,7 @@ class Installation:
     def __init__(self, manifest: dict[str, Any]) -> None:
         spec = importlib.util.find_spec("vllm")  # For a top-level name, this imports nothing.
         if spec is None or not spec.origin:
-            raise RefusedError(f"{sys.executable} has no vLLM")
+            raise NoVllmError(f"{sys.executable} has no vLLM")
         self.manifest, self.site = manifest, Path(spec.origin).parent.parent
         self.state = self.site / STATE
         fcntl.flock(os.open(self.site / "vllm", os.O_RDONLY), fcntl.LOCK_EX)
@@ -294,7 +298,7 @@ def main() -> int:
         print(getattr(installation, sys.argv[1])())
     except (RefusedError, OSError, ValueError, zipfile.BadZipFile) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2 if "has no vLLM" in str(error) else 1
+        return 2 if isinstance(error, NoVllmError) else 1
     return 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import rewrite
+from vllm_series.checkout import rewrite, scratch
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
 from vllm_series.commands.pr.identity import Identity
@@ -51,7 +51,7 @@ class Builder:
 
         Unless `strict`, an earlier patch that conflicts is left out instead.
         """
-        self.tree("checkout", "-q", "--force", "--detach", self.target)
+        scratch.switch(self.tree, self.target)
         applied: list[int] = []
         for number in sorted(numbers):
             picked = pick(self.tree, self.commits[number].id, *self.options)

@@ -12,6 +12,7 @@ from vllm_series.commands.pr.branch import GENERATED
 from vllm_series.report import results, store
 from vllm_series.report.results import Accuracy, Case, PatchResult, Status
 from vllm_series.runtime import backends
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
@@ -36,7 +37,7 @@ class Collector:
     checkout: Checkout
     tree: Git
     target: str
-    backend: str | None
+    backend: BackendChoice
     logs: Path
     unbuildable: str = ""
     _tested: dict[str, list[Case]] = field(default_factory=dict)

@@ -1,18 +1,19 @@
 """The steps of `pr`. It pushes nothing, and in the user's clone it only adds one branch."""
 
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from vllm_series.checkout import apply, base, export
+from vllm_series.checkout import apply, base, exportable, scratch
 from vllm_series.checkout.state import Checkout
 from vllm_series.commands.pr import branch, description, evidence, identity, rules
 from vllm_series.commands.pr.description import Submission
-from vllm_series.commands.pr.identity import Identity
 from vllm_series.patchfiles import mailbox, series, trailers
 from vllm_series.pins.project import Project
 from vllm_series.report import results
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.system import console, files, hints
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
@@ -72,7 +73,7 @@ class PullRequest:
 
 
 def make(
-    project: Project, choice: str, upstream: Path | None, *, signoff: bool, backend: str | None
+    project: Project, choice: str, upstream: Path | None, *, signoff: bool, backend: BackendChoice
 ) -> PullRequest:
     """Build a branch of the chosen patches, test it, and write its description."""
     clone = Git.open(upstream) if upstream else None
@@ -80,18 +81,22 @@ def make(
     if signoff and user is None:
         option = hints.option("signoff", True)
         raise UsageError(f"{option} needs your own git identity, and there is none", identity.HINT)
-    with project.locked(), files.scratch(project.work / "trees" / "pr") as scratch:
+    with project.locked(), ExitStack() as stack:
+        folder = stack.enter_context(files.scratch(project.work / "trees" / "pr"))
         checkout = apply.current(project)
-        export.require_settled(checkout)
+        exportable.require_settled(checkout)
         originals = checkout.commits()
         chosen = series.select(choice, len(originals))
-        export.require_plain(checkout.git, originals)
+        exportable.require_plain(checkout.git, originals)
         if left := checkout.uncommitted():
             console.warn(
                 f"only commits are submitted; the checkout also holds:{console.bullets(left)}"
             )
-        tree, target = _scratch_tree(checkout, clone, user, scratch / "vllm")
-        collector = evidence.Collector(checkout, tree, target, backend, scratch / "logs")
+        tree = stack.enter_context(scratch.tree(clone or checkout.git, folder / "vllm"))
+        if user:
+            tree = tree.with_env(GIT_COMMITTER_NAME=user.name, GIT_COMMITTER_EMAIL=user.email)
+        target = _start(tree, checkout, clone)
+        collector = evidence.Collector(checkout, tree, target, backend, folder / "logs")
         commits = branch.for_upstream(checkout, user, tree)
         builder = branch.Builder(tree, target, commits, chosen, ["--signoff"] if signoff else [])
         needed = builder.choose(collector.failing_test)
@@ -112,19 +117,15 @@ def make(
     return PullRequest(submission, name, output.folder, upstream, changes, left_to_do)
 
 
-def _scratch_tree(
-    checkout: Checkout, clone: Git | None, user: Identity | None, path: Path
-) -> tuple[Git, str]:
-    """Return a clone with our history and upstream's, and the commit that the branch starts at."""
-    target = clone("rev-parse", "HEAD") if clone else checkout.synced.base
+def _start(tree: Git, checkout: Checkout, clone: Git | None) -> str:
+    """Put the scratch tree at the commit that the branch starts from, and return that commit."""
+    target = checkout.synced.base
     if clone:
+        target = clone("rev-parse", "HEAD")
         clone.download_missing(target)
-    tree = (clone or checkout.git).clone(path, "--shared", "--no-tags")
-    tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
-    tree("checkout", "-q", "--detach", target)
-    if user:
-        tree = tree.with_env(GIT_COMMITTER_NAME=user.name, GIT_COMMITTER_EMAIL=user.email)
-    return tree, target
+        tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
+    scratch.switch(tree, target)
+    return target
 
 
 def _range_diff(output: Output, tree: Git, target: str, earlier: str) -> str:
@@ -176,7 +177,7 @@ def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
     todo = rules.title_problems(tree.path, submission.title)
     todo += rules.authorship_problems(tree.path, tree.commits(f"{target}..HEAD"))
     for number, commit in submission.patches.items():
-        if (status := trailers.status(commit.message)).state == "Local":
+        if (status := trailers.status(commit.message)).state == trailers.State.LOCAL:
             todo.append(f"Decide whether patch {number} belongs upstream: it is {status}.")
     if found.no_tests:
         todo.append(f"Test the branch yourself: {found.no_tests}.")

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import apply, backup, base, export, moving
+from vllm_series.checkout import apply, backup, base, exportable, moving, scratch
 from vllm_series.checkout.state import (
     BRANCH,
     Checkout,
@@ -16,12 +16,13 @@ from vllm_series.checkout.state import (
 from vllm_series.commands import new_pin
 from vllm_series.commands.rebase import conflict, survey
 from vllm_series.commands.rebase.progress import FORMAT, Progress, Rebase, under_way
-from vllm_series.commands.rebase.survey import Verdict
+from vllm_series.commands.rebase.survey import PatchVerdict
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.pins.target import Target
+from vllm_series.pins.target import NewBase
+from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Commit, Git
@@ -31,7 +32,7 @@ _OLD_SERIES = "refs/old-series"
 
 @dataclass(frozen=True)
 class Rebased:
-    verdicts: list[Verdict]
+    verdicts: list[PatchVerdict]
     # The new pin's folder, and how many patches it has. A dry run has no folder.
     folder: Path | None
     patches: int = 0
@@ -44,8 +45,10 @@ def preview(project: Project, to: str) -> Rebased:
     """Give every patch its verdict in a temporary repository. Only the cache keeps anything."""
     wanted, checkout = target.find(to, project.pin.config.version), Checkout(project)
     source = base.repository(wanted.as_pin(project.pin.folder))
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        repo = source.clone(Path(folder), "--shared")
+    with (
+        tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
+        scratch.tree(source, Path(folder, "vllm")) as repo,
+    ):
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
         if checkout.exists and not checkout.synced.switching and not checkout.series_changed():
             commits = _old_series(checkout, repo)
@@ -67,7 +70,7 @@ def _find(project: Project, to: str, name: str | None) -> Rebase | None:
 
 
 def carry(
-    project: Project, to: str, name: str | None, *, behaviour: bool, backend: str | None
+    project: Project, to: str, name: str | None, *, behaviour: bool, backend: BackendChoice
 ) -> Rebased:
     """Begin a rebase, or continue the one that stopped at a conflict."""
     with project.locked():
@@ -93,13 +96,13 @@ def carry(
 
 def _old_series(checkout: Checkout, repo: Git) -> list[Commit]:
     """Return the checkout's commits, which `repo` then has too."""
-    export.require_settled(checkout)
+    exportable.require_settled(checkout)
     if differences := checkout.differences():
         console.warn(
             f"the checkout's commits are carried as they stand:{console.bullets(differences)}"
         )
-    commits = export.tidied(checkout.git, checkout.commits())
-    export.require_plain(checkout.git, commits)
+    commits = exportable.tidied(checkout.git, checkout.commits())
+    exportable.require_plain(checkout.git, commits)
     repo.take_objects(checkout.git)
     repo("update-ref", _OLD_SERIES, commits[-1].id if commits else checkout.synced.base)
     return commits
@@ -109,8 +112,8 @@ def _begin(
     project: Project,
     rebase: Rebase,
     to: str,
-    wanted: Target,
-    backend: str | None,
+    wanted: NewBase,
+    backend: BackendChoice,
     *,
     behaviour: bool,
 ) -> tuple[Progress, list[Commit]]:
@@ -125,7 +128,7 @@ def _begin(
             verdicts, logs = survey.by_content(repo, commits), project.report / "logs" / "rebase"
             survey.by_behaviour(Project(project.root, pin), repo, verdicts, backend, logs)
         else:
-            verdicts = [Verdict.of(commit) for commit in commits]
+            verdicts = [PatchVerdict.of(commit) for commit in commits]
         progress = Progress(FORMAT, verdicts, repo("rev-parse", "HEAD"), settings=settings)
         progress.to, progress.day = target.spelling(to), wanted.day
         Rebase(stage).save(progress)
@@ -158,7 +161,7 @@ def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[C
         same = same if same and progress.verdicts[same - 1].head else 0
         progress.head = progress.verdicts[same - 1].head if same else repo("rev-parse", base.TAG)
         progress.done = same
-    progress.verdicts[same:] = map(Verdict.of, commits[same:])
+    progress.verdicts[same:] = map(PatchVerdict.of, commits[same:])
     rebase.save(progress)
     mended = progress.done == len(commits) == len(old) == same  # After a refusal in `_finish`.
     moved = repo.resolve("HEAD") != progress.head and not mended
@@ -174,7 +177,7 @@ def _follow_settings(project: Project, rebase: Rebase, progress: Progress) -> No
         saved = backup.new_folder(project, "pin")
         shutil.copytree(rebase.folder / "pin", saved, dirs_exist_ok=True)
         with files.staged(rebase.folder / "pin") as stage:
-            new_pin.derive(project.pin, Target.of(rebase.pin, progress.day), stage)
+            new_pin.derive(project.pin, NewBase.of(rebase.pin, progress.day), stage)
         console.say(f"The pin's settings have changed; those carried before are in {saved}")
         progress.settings = settings
 
@@ -225,7 +228,7 @@ def _finish(project: Project, rebase: Rebase, result: Path) -> int:
     conflict.require_on_branch(repo, start)
     commits = repo.commits(f"{start}..HEAD")
     patches = mailbox.write(repo, commits)
-    export.verify(repo, start, commits, patches)
+    exportable.verify(repo, start, commits, patches)
     made = result.is_dir() and series.load(result) == patches  # By a run that was then cut short.
     if not (made and Pin.load(result).config == rebase.pin.config):
         new_pin.require_free(result)

@@ -2,7 +2,7 @@
 
 import re
 
-from vllm_series.checkout import export
+from vllm_series.checkout import exportable
 from vllm_series.checkout.pick import pick
 from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
 from vllm_series.patchfiles import messages
@@ -38,11 +38,11 @@ def take_back(repo: Git, commit: Commit, start: str, how: str) -> str | None:
     if not made:
         return None
     own = [found for found in made if found.subject != _MARK]
-    export.require_plain(repo, own)
+    exportable.require_plain(repo, own)
 
     def has_markers(tip: str) -> bool:
         ours, theirs = (repo.run("diff-tree", "-p", *ends) for ends in ([start, tip], [commit.id]))
-        return export.conflict_markers(ours.stdout) > export.conflict_markers(theirs.stdout)
+        return exportable.conflict_markers(ours.stdout) > exportable.conflict_markers(theirs.stdout)
 
     if has_markers("HEAD"):
         raise SeriesError(

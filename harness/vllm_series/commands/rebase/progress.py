@@ -6,20 +6,20 @@ from typing import Final, Literal
 
 import msgspec
 
-from vllm_series.commands.rebase.survey import Outcome, Verdict
+from vllm_series.commands.rebase.survey import Outcome, PatchVerdict
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.system import formats, hints
 from vllm_series.system.git import Git
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 _FILE_NAME = "progress.json"
 
 
 class Progress(msgspec.Struct):
-    format: Literal[1, 2]
-    verdicts: list[Verdict]
+    format: Literal[1, 2, 3]
+    verdicts: list[PatchVerdict]
     head: str
     done: int = 0
     # Whether the tree was handed to the user, at a conflict in the next patch.
@@ -52,7 +52,11 @@ class Rebase:
                 verdict.outcome = next(o for o in Outcome if verdict.content.startswith(o))
             config = self.pin.config
             path = config.git.repository if config.git else config.sdist and config.sdist.path
-            progress.format, progress.to = FORMAT, path or config.version
+            progress.to = path or config.version
+        if progress.format < 3:  # They had each patch's behaviour only in words.
+            for verdict in progress.verdicts:
+                verdict.upstream_by_behaviour = verdict.behaviour.endswith(Outcome.UPSTREAM)
+        progress.format = FORMAT
         return progress
 
     def save(self, progress: Progress) -> None:

@@ -1,8 +1,11 @@
 """A verdict for each patch against a new base."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,8 +17,12 @@ from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
+if TYPE_CHECKING:
+    from vllm_series.runtime.runtime import BackendChoice
+
 # How many later patches are tried together with one that conflicts, in case upstream has them all.
 _MOST_FOLLOW_UPS = 20
+NOT_CHECKED = "not checked"
 
 
 class Outcome(StrEnum):
@@ -25,12 +32,12 @@ class Outcome(StrEnum):
     BLOCKED = "blocked"
 
 
-class Verdict(msgspec.Struct):
+class PatchVerdict(msgspec.Struct):
     commit: str
     subject: str
     # The outcome in words, with its files or the patches that it needs.
     content: str = "clean"
-    behaviour: str = "not checked"
+    behaviour: str = NOT_CHECKED
     # Whether the patch is left out, because of its content or its behaviour.
     upstream: bool = False
     outcome: Outcome = Outcome.CLEAN
@@ -40,14 +47,12 @@ class Verdict(msgspec.Struct):
     status: str = ""
     # The new series' last commit once this patch has been dealt with.
     head: str = ""
+    # Whether the new release passes all of its live cases.
+    upstream_by_behaviour: bool = False
 
     @classmethod
-    def of(cls, commit: Commit) -> "Verdict":
+    def of(cls, commit: Commit) -> PatchVerdict:
         return cls(commit.id, commit.subject, status=trailers.describe_status(commit.message))
-
-    @property
-    def upstream_by_behaviour(self) -> bool:
-        return self.behaviour.endswith(Outcome.UPSTREAM)
 
     def set(self, outcome: Outcome, files: Sequence[str] = (), needs: Sequence[int] = ()) -> None:
         self.outcome, self.files, self.needs = outcome, list(files), list(needs)
@@ -56,14 +61,16 @@ class Verdict(msgspec.Struct):
         self.content = f"{outcome}: {why}" if why else str(outcome)
 
 
-def by_content(repo: Git, commits: Sequence[Commit]) -> list[Verdict]:
+def by_content(repo: Git, commits: Sequence[Commit]) -> list[PatchVerdict]:
     """Try each patch in turn on HEAD, leaving out those that conflict. HEAD is put back."""
-    verdicts = [Verdict.of(commit) for commit in commits]
+    verdicts = [PatchVerdict.of(commit) for commit in commits]
     look_ahead(repo, commits, verdicts, 0)
     return verdicts
 
 
-def carry(repo: Git, commits: Sequence[Commit], verdicts: Sequence[Verdict], first: int) -> int:
+def carry(
+    repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], first: int
+) -> int:
     """Put patches on HEAD from index `first` up to a conflict, and return where that stopped."""
     at = first
     while at < len(commits):
@@ -79,7 +86,7 @@ def carry(repo: Git, commits: Sequence[Commit], verdicts: Sequence[Verdict], fir
 
 
 def look_ahead(
-    repo: Git, commits: Sequence[Commit], verdicts: Sequence[Verdict], first: int
+    repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], first: int
 ) -> None:
     """Give the patches from index `first` their verdicts, and put HEAD back."""
     start, left_out, at = repo("rev-parse", "HEAD"), LeftOut(repo), first
@@ -102,7 +109,7 @@ def look_ahead(
 def _try(
     repo: Git,
     commits: Sequence[Commit],
-    verdicts: Sequence[Verdict],
+    verdicts: Sequence[PatchVerdict],
     at: int,
     *,
     with_follow_ups: bool = True,
@@ -137,11 +144,16 @@ def _merged_together(repo: Git, commits: Sequence[Commit], at: int, files: list[
 
 
 def by_behaviour(
-    project: Project, repo: Git, verdicts: Sequence[Verdict], backend: str | None, logs: Path
+    project: Project,
+    repo: Git,
+    verdicts: Sequence[PatchVerdict],
+    backend: BackendChoice,
+    logs: Path,
 ) -> None:
     """Run each patch's live cases on `repo`, the unpatched new base of `project`'s pin."""
     # Slow to import, and `status` reads this module's verdicts.
     from vllm_series.checks import live, pytest_run
+    from vllm_series.checks.inputs import Inputs
     from vllm_series.report import results
     from vllm_series.report.results import Status
     from vllm_series.runtime import backends
@@ -153,7 +165,9 @@ def by_behaviour(
     # The smoke cases tell a release that lacks a feature from one that does not run at all.
     selectors = list(dict.fromkeys([live.SMOKE, *(case for c in named.values() for case in c)]))
     with console.progress(f"Live tests on unpatched {project.pin.config.version}"):
-        cases = live.run_unpatched(project, built, selectors, logs)
+        inputs = Inputs(project.work / "inputs")
+        tests = live.LiveTests(project, inputs, selectors)
+        cases, _ = tests.on_release(built, logs, inputs.store())
     if not any(case.outcome == Status.PASSED for case in cases):
         cause = results.error_line(cases[0]) if cases else "no test ran"
         raise SeriesError(f"no live case passes on the new release: {cause}", f"See {logs}")
@@ -165,4 +179,4 @@ def by_behaviour(
         verdict.behaviour = f"{passed} of {len(own)} cases pass" if own else "names no live cases"
         if own and passed == len(own):
             verdict.behaviour += f": {Outcome.UPSTREAM}"
-            verdict.upstream = True
+            verdict.upstream = verdict.upstream_by_behaviour = True

@@ -108,22 +108,6 @@ def _search_path(request: dict[str, Any]) -> list[str]:
     return [start, *(str(Path(cwd, folder)) for folder in listed)]
 
 
-def _keep_libraries_frozen() -> None:
-    """Make `gc.unfreeze()` do nothing until the program itself has frozen something.
-
-    That is all that it does after a plain start. Here it would thaw the libraries too, and
-    upstream's tests, which call it and collect after each test, would walk them every time.
-    """
-    freeze, unfreeze, calls = gc.freeze, gc.unfreeze, []
-
-    def noting_freeze() -> None:
-        calls.append(True)
-        freeze()
-
-    gc.freeze = noting_freeze
-    gc.unfreeze = lambda: unfreeze() if calls else None
-
-
 def _become(request: dict[str, Any], files: list[int], libraries: Preloaded, launcher: str) -> None:
     """Make this copy what a new `python` would be for the client."""
     os.setsid()
@@ -146,7 +130,6 @@ def _become(request: dict[str, Any], files: list[int], libraries: Preloaded, lau
     )
     sys.path[:0] = _search_path(request)
     importlib.invalidate_caches()
-    _keep_libraries_frozen()
     # So that its own children start warm too.
     sys.executable = launcher
     multiprocessing.set_executable(launcher)
@@ -192,7 +175,7 @@ def _run(args: list[str]) -> NoReturn:
         os._exit(status & 0xFF)
 
 
-class Server:
+class ForkServer:
     def __init__(self, listener: socket.socket, libraries: Preloaded, launcher: str) -> None:
         self.listener, self.libraries, self.launcher = listener, libraries, launcher
         self.selector = selectors.PollSelector()
@@ -272,7 +255,7 @@ def main() -> None:
         listener.set_inheritable(True)
         command = [sys.executable, "-u", script, str(listener.fileno()), launcher, *libraries]
         os.execve(sys.executable, command, loaded.before)
-    Server(listener, loaded, launcher).serve()
+    ForkServer(listener, loaded, launcher).serve()
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ class Pool(ExitStack):
 
     def runtime(self, plain: Runtime) -> Runtime:
         """Return a copy of `plain` whose processes start warm, or `plain` if they cannot."""
-        warm = replace(plain, test_variables=plain.preload_variables | plain.test_variables)
-        launcher = self.python(plain.python, plain.preload, warm.test_environ())
+        warm = plain.with_variables(plain.preload.variables | plain.testing.variables)
+        launcher = self.python(plain.python, plain.preload.libraries, warm.test_environ())
         return plain if launcher == plain.python else replace(warm, launcher=launcher)
 
     def _start(self, real: str, libraries: Sequence[str], env: Mapping[str, str]) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import difflib
 import hashlib
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,13 +25,15 @@ from lm_eval.tasks import TaskManager
 
 # vLLM's offline engine, which upstream's test uses, takes no defaults from the model's files.
 _NO_DEFAULTS = {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+# The text of a function or an object in a task's settings ends with where it is in memory.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
-class RefusedError(Exception):
+class TaskError(Exception):
     """The tasks cannot be run. The message is for the user."""
 
 
-class MissingDataError(RefusedError):
+class MissingDataError(TaskError):
     """A data set could not be loaded."""
 
 
@@ -59,7 +62,7 @@ class ServedModel(LocalCompletionsAPI):  # type: ignore[misc]
     def _post(self, route: str, **body: Any) -> Any:
         reply = self.session.post(f"{self.url}/{route}", json={"model": self.model, **body})
         if not reply.ok:
-            raise RefusedError(f"the server refused /{route}: {reply.text}")
+            raise TaskError(f"the server refused /{route}: {reply.text}")
         return reply.json()
 
     def tok_encode(
@@ -120,17 +123,17 @@ def _manager(spec: dict[str, Any]) -> Any:
         if name not in manager.all_tasks:
             similar = difflib.get_close_matches(name, manager.all_tasks)
             guess = f"; it has {', '.join(similar)}" if similar else ""
-            raise RefusedError(f"lm_eval has no task {name!r}{guess}")
+            raise TaskError(f"lm_eval has no task {name!r}{guess}")
     return manager
 
 
 def _require_runnable(name: str, task: Any) -> None:
     if getattr(task, "UNSAFE_CODE", False):
-        raise RefusedError(f"the task {name} runs the code that the model writes")
+        raise TaskError(f"the task {name} runs the code that the model writes")
     if getattr(task, "MULTIMODAL", False):
-        raise RefusedError(f"the task {name} needs images or sound, and the gate sends only text")
+        raise TaskError(f"the task {name} needs images or sound, and the gate sends only text")
     if not len(task.eval_docs):
-        raise RefusedError(f"the task {name} has no documents")
+        raise TaskError(f"the task {name} has no documents")
     task.doc_to_text(task.eval_docs[0])
     task.doc_to_target(task.eval_docs[0])
 
@@ -143,6 +146,7 @@ def _describe(spec: dict[str, Any], manager: Any) -> dict[str, Any]:
     for name, task in tasks.items():
         _require_runnable(name, task)
         metrics[name] = [f"{m},{f.name}" for m in task.aggregation() for f in task._filters]
+        content.update(_ADDRESS.sub("", json.dumps(task.dump_config(), default=str)).encode())
         for split in task.dataset.values():
             for row in split:
                 content.update(json.dumps(row, default=str).encode())
@@ -184,7 +188,7 @@ def main(path: Path, url: str | None = None) -> None:
     except Exception as error:  # A task's own file and code can raise anything.
         cause = f"cannot load {', '.join(spec['names'])}: {type(error).__name__}: {error}"
         found = {
-            "refusal": str(error) if isinstance(error, RefusedError) else cause,
+            "refusal": str(error) if isinstance(error, TaskError) else cause,
             "lacks_data": isinstance(error, MissingDataError),
         }
     path.with_name("described.json").write_text(json.dumps(found))

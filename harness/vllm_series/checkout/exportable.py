@@ -1,16 +1,12 @@
-"""Writing the checkout's commits back to the pin's folder."""
+"""Whether a checkout's commits can be written as patch files, and read back unchanged."""
 
 import re
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from vllm_series.checkout import apply, backup
 from vllm_series.checkout.state import BRANCH, Checkout
-from vllm_series.patchfiles import mailbox, messages, series
+from vllm_series.patchfiles import mailbox, messages
 from vllm_series.patchfiles.series import PatchFile
-from vllm_series.pins.project import Project
-from vllm_series.system import console, files, hints
+from vllm_series.system import hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
@@ -18,46 +14,6 @@ _REWORD = (
     "Change that commit with `git rebase -i base`. In a message, indent any line that starts "
     "with `---`, `diff -` or `Index: `. No file was changed."
 )
-
-
-def export(project: Project, *, force: bool = False) -> list[PatchFile]:
-    project.require_own_series()
-    with project.locked():
-        checkout = apply.ensure(project)
-        folder = project.pin.folder
-        require_settled(checkout)
-        old = series.load(folder)
-        commits = tidied(checkout.git, checkout.commits())
-        overwrites = checkout.series_changed()
-        if overwrites and (not force or checkout.synced.base_key != project.pin.base_key):
-            raise SeriesError(
-                f"{folder} has changed since this checkout was made, and an export would undo that",
-                f"{hints.command('apply', force=True)} takes the new files, and saves your commits "
-                "under a backup ref to cherry-pick from. If only patch files changed, "
-                f"{hints.command('export', force=True)} saves a copy of them and overwrites them.",
-            )
-        new = mailbox.write(checkout.git, commits)
-        if not overwrites:
-            new = _keep_unchanged(checkout, commits, old, new)
-        if not force:
-            known = {patch.data for patch in old}
-            for commit, patch in zip(commits, new, strict=True):
-                if patch.data not in known:
-                    refuse_conflict_markers(commit, patch)
-        tip = verify(checkout.git, checkout.synced.base, commits, new)
-        if overwrites:
-            saved = backup.new_folder(project, "patches")
-            for patch in old:
-                files.write(saved / patch.name, patch.data)
-            console.say(f"Saved the overwritten patch files in {saved}")
-        if new != old:
-            series.store(folder, new, replacing=old)
-        apply.adopt(checkout, replace(checkout.synced, series=series.digest(new), tip=tip))
-        if left := checkout.uncommitted():
-            console.warn(
-                f"only commits are exported; the checkout also holds:{console.bullets(left)}"
-            )
-        return new
 
 
 def tidied(repo: Git, commits: list[Commit]) -> list[Commit]:
@@ -97,23 +53,6 @@ def require_settled(checkout: Checkout) -> None:
             f"the branch in {checkout.path} no longer starts at the release",
             "Rebase your commits onto the tag `base`.",
         )
-
-
-def _keep_unchanged(
-    checkout: Checkout, commits: list[Commit], old: list[PatchFile], new: list[PatchFile]
-) -> list[PatchFile]:
-    """Keep the name and bytes of a file whose patch is the same, however it was formatted."""
-    synced = checkout.synced
-    if synced.tip == checkout.git.resolve("HEAD"):
-        return old
-    before = mailbox.write(checkout.git, checkout.git.commits(f"{synced.base}..{synced.tip}"))
-    kept = {canonical.data: patch for canonical, patch in zip(before, old, strict=True)}
-    return [
-        PatchFile(f"{patch.name[:5]}{same.slug}.patch", same.data)
-        if (same := kept.get(patch.data))
-        else patch
-        for patch in new
-    ]
 
 
 def require_plain(repo: Git, commits: Sequence[Commit]) -> None:

@@ -1,0 +1,32 @@
+"""The step that runs the series' own tests, and those of upstream's that the pin lists."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from vllm_series.checks import unit
+from vllm_series.checks.own_tests import own_tests
+from vllm_series.checks.steps.run import Run
+from vllm_series.checks.steps.step import Result, Slots, StepSpec
+from vllm_series.report.results import Status, StepKind
+from vllm_series.system import console
+
+
+def _run(run: Run, logs: Path) -> Result:
+    series = run.snapshot
+    own = own_tests(series.repo, series.base, series.tip.id)
+    with console.progress("Unit tests"):
+        runtime = run.pool.runtime(run.sharing(run.patched))
+        cases = unit.run_shared_out(run.pin, runtime, [*own, *run.pin.config.unit.upstream], logs)
+    found = Result.of_tests(cases)
+    skipped = [case.id for case in unit.unexcused_skips(cases, own)]
+    if skipped and found.status == Status.PASSED:
+        advice = (
+            f"The series' own {console.some(skipped)} did not run. If that is right here, "
+            f"list it under [unit] in {run.pin.file}, as `gpu` or `unavailable`."
+        )
+        return replace(found, status=Status.INCONCLUSIVE, detail=advice)
+    return found
+
+
+STEP = StepSpec("unit tests", _run, lambda *_: [], Slots.SHARED, StepKind.UNIT)
