@@ -1,4 +1,7 @@
-"""Files that commit 1d32f0f wrote, kept unchanged in released/, still open whole."""
+"""Files that released commits wrote still open whole.
+
+Those of 1d32f0f are in released/, and those of each later release in a folder of its name there.
+"""
 
 import json
 import shutil
@@ -8,12 +11,16 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from installed_world import Installation
 from vllm_series.checks.accuracy import thresholds
+from vllm_series.pins import defaults
 from vllm_series.pins.pin import Pin
 from vllm_series.report import html, junit, store
 from world import GENERATED, LIMITS, RELEASE, World, git, make_sdist, write
 
 RELEASED = Path(__file__).with_name("released")
+SECOND = RELEASED / "46ac3a7"
+EACH_RELEASE = pytest.mark.parametrize("folder", [RELEASED, SECOND], ids=["1d32f0f", "46ac3a7"])
 
 
 def assert_holds(loaded, stored):
@@ -29,8 +36,9 @@ def assert_holds(loaded, stored):
 
 
 @pytest.mark.parametrize("name", ["0.6.6.post1", "0.35.0"])
-def test_upstream_toml(name):
-    pin = Pin.load(RELEASED / "pins" / name)
+@EACH_RELEASE
+def test_upstream_toml(name, folder):
+    pin = Pin.load(folder / "pins" / name)
     assert_holds(msgspec.to_builtins(pin.config), tomllib.loads(pin.file.read_text()))
     assert [comparison.thresholds for comparison in pin.gate.compare] == ["vllm", "auto", ""]
 
@@ -40,9 +48,15 @@ def test_thresholds():
     assert_holds(msgspec.to_builtins(thresholds.load(path)), tomllib.loads(path.read_text()))
 
 
-def test_report():
-    report = store.load(RELEASED)
-    assert_holds(msgspec.to_builtins(report), json.loads((RELEASED / "report.json").read_text()))
+def test_defaults():
+    stored = tomllib.loads((SECOND / "defaults.toml").read_text())
+    assert_holds(msgspec.to_builtins(defaults.load(SECOND)), stored)
+
+
+@EACH_RELEASE
+def test_report(folder):
+    report = store.load(folder)
+    assert_holds(msgspec.to_builtins(report), json.loads((folder / "report.json").read_text()))
     claim = report.steps[-1].accuracy.claims[0].name
     assert claim in html.render(report) and claim.encode() in junit.render(report)
 
@@ -87,3 +101,31 @@ def test_a_stopped_rebase(released, tmp_path):
     assert [p.name for p in sorted(released.root.glob("patches/2.0/*.patch"))] == list(
         released.patches()
     )
+
+
+def test_a_rebase_that_the_second_release_stopped_and_its_json(released, tmp_path):
+    files = RELEASE | GENERATED | {"vllm/limits.py": LIMITS.replace("16", "32")}
+    sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", files)
+    dry_run = released.run("rebase", "--to", sdist, "--dry-run", "--json")[1].splitlines()[0]
+    assert_holds(json.loads(dry_run), json.loads((SECOND / "rebase.json").read_text()))
+
+    released.refused("rebase", "--to", sdist)
+    folder = released.work / "rebase/2.0"
+    stored = json.loads((SECOND / "progress.json").read_text()) | {"to": str(sdist), "settings": ""}
+    stored["verdicts"][1]["behaviour"] = "1 of 1 cases pass: already upstream"
+    write(folder, {"progress.json": json.dumps(stored)})
+    write(folder / "vllm", {"vllm/limits.py": LIMITS.replace("16", "8")})
+    git(folder / "vllm", "add", "--all")
+    git(folder / "vllm", "-c", "core.editor=true", "cherry-pick", "--continue")
+    assert "with 1 patch" in released.ok("rebase", "--to", sdist)
+
+
+def test_an_overlay_that_the_second_release_installed_is_replaced_and_removed(released, tmp_path):
+    target = Installation(tmp_path / "venv")
+    before = target.files()
+    assert target.run(SECOND / "overlay.pyz", "install")[0] == 0
+    released.commit("Another", {"vllm/new.py": "NEW = 1\n"})
+    overlay = released.ok("overlay").splitlines()[-2]
+    for command in ("install", "verify", "uninstall"):
+        assert target.run(overlay, command)[0] == 0
+    assert target.files() == before
