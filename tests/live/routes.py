@@ -1,41 +1,28 @@
-"""Every route that a server may have: how to ask it for too much, or why that cannot be done."""
-
-import re
+"""The routes of a test server. The harness's `audit` has the table of how to ask each."""
 
 import httpx
+
+from client import TIMEOUT_SECONDS
+from vllm_series.commands.audit.routes import GENERATES_NOTHING, ROUTES, Count
 
 MESSAGES = [{"role": "user", "content": "Count from one to fifty."}]
 TOO_MANY = 20
 
-_CHAT = {"messages": MESSAGES, "max_tokens": TOO_MANY}
-
-
-def _usage(key):
-    return lambda reply: reply["usage"][key]
-
-
-# The body of a request for TOO_MANY tokens, and how to count those in its reply.
-TEXT_ROUTES = {
-    "/v1/completions": ({"prompt": "1, 2,", "max_tokens": TOO_MANY}, _usage("completion_tokens")),
-    "/v1/chat/completions": (_CHAT, _usage("completion_tokens")),
-    "/v1/chat/completions/batch": (_CHAT | {"messages": [MESSAGES]}, _usage("completion_tokens")),
-    "/invocations": (_CHAT, _usage("completion_tokens")),
-    "/v1/messages": (_CHAT, _usage("output_tokens")),
-    "/v1/responses": ({"input": MESSAGES, "max_output_tokens": TOO_MANY}, _usage("output_tokens")),
-    "/inference/v1/generate": (
-        {"token_ids": [1000], "sampling_params": {"max_tokens": TOO_MANY, "ignore_eos": True}},
-        lambda reply: len(reply["choices"][0]["token_ids"]),
-    ),
-}
 # Covered in test_speech.py.
-SPEECH_ROUTES = ["/v1/audio/transcriptions", "/v1/audio/translations"]
+SPEECH_ROUTES = [route for route in ROUTES if "/audio/" in route]
+# A server has Cohere's route only if that client is installed, and in our environments it is not.
+TEXT_ROUTES = ROUTES.keys() - {*SPEECH_ROUTES, "/cohere/v2/chat"}
 
-_GENERATE_NOTHING = re.compile(
-    r"/(de)?tokenize|/ping|.*/(de)?render|.*/count_tokens|.*/cancel|.*/abort_requests"
-    r"|/is_scaling_elastic_ep|/scale_elastic_ep|/pooling|(/v1)?/score|/v1/embeddings"
-    # These read the probabilities of a fixed answer; a client cannot choose its length.
-    r"|/generative_scoring|/v1/decisions|/v1/systemone"
-)
+
+def tokens_from(vllm, route):
+    """Ask a route for TOO_MANY tokens. Return how many it gave, or the text of its refusal."""
+    request = ROUTES[route].request(vllm.server.model, TOO_MANY, False)
+    reply = httpx.post(vllm.server.url + route, timeout=TIMEOUT_SECONDS, **request)
+    if not reply.is_success:
+        return reply.text
+    count = Count()
+    count.add(reply.json())
+    return count.tokens
 
 
 def served_routes(vllm):
@@ -44,5 +31,5 @@ def served_routes(vllm):
 
 
 def unknown_routes(vllm):
-    others = served_routes(vllm) - {*TEXT_ROUTES, *SPEECH_ROUTES}
-    return {path for path in others if not _GENERATE_NOTHING.fullmatch(path)}
+    others = served_routes(vllm) - ROUTES.keys()
+    return {path for path in others if not GENERATES_NOTHING.fullmatch(path)}

@@ -10,5 +10,5 @@ from vllm_series.commands.audit import run as audit
 @pytest.mark.server(CAPPED)
 def test_the_audit_finds_nothing(vllm):
     found = {row.route: row for row in audit.run(vllm.server.url, CAP, 120).routes}
-    assert found.keys() == served_routes(vllm) & TEXT_ROUTES.keys()
+    assert found.keys() == served_routes(vllm) & TEXT_ROUTES
     assert [row for row in found.values() if (row.verdict, row.tokens) != ("held", CAP)] == []

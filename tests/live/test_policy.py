@@ -4,7 +4,7 @@ import pytest
 
 from client import APIS, usage
 from mixed_load import LIMITED, replies_cut
-from routes import TEXT_ROUTES, served_routes, unknown_routes
+from routes import TEXT_ROUTES, served_routes, tokens_from, unknown_routes
 from setups import DEFAULT_LENGTH, POLICY, POLICY_CAP, REQUEST_CAP
 from vllm_series.runtime.server import MODEL_NAME
 
@@ -12,10 +12,10 @@ pytestmark = pytest.mark.server(POLICY)
 
 
 def test_every_generating_route_holds_the_cap(vllm):
-    assert unknown_routes(vllm) == set(), "add each to routes.py"
-    assert served_routes(vllm) >= TEXT_ROUTES.keys()
-    for route, (body, count) in TEXT_ROUTES.items():
-        assert count(vllm.post(route, temperature=0, **body).json()) == POLICY_CAP, route
+    assert unknown_routes(vllm) == set(), "add each to the routes of `audit`"
+    assert served_routes(vllm) >= TEXT_ROUTES
+    for route in TEXT_ROUTES:
+        assert tokens_from(vllm, route) == POLICY_CAP, route
 
 
 @pytest.mark.parametrize("api", APIS)
