@@ -34,7 +34,11 @@ def draw(dice, table, bad_share):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_it_is_refused_or_it_answers(attempt, seed):
     dice = random.Random(seed)
-    own, override, policy = (draw(dice, table, 0.1) for table in (SAMPLING, SAMPLING, POLICY))
+    # Every other seed gives the operator's settings no bad value, so those cannot all be refused.
+    all_fine = seed % 2 == 0
+    own, override, policy = (
+        draw(dice, table, 0 if all_fine else 0.2) for table in (SAMPLING, SAMPLING, POLICY)
+    )
     args = ["--override-generation-config", json.dumps(override)]
     args += ["--generation-policy", json.dumps(policy)]
     args += ["--generation-config", dice.choice(["auto", "auto", "vllm", "own"])]
@@ -43,6 +47,7 @@ def test_it_is_refused_or_it_answers(attempt, seed):
     vllm, log = attempt(Setup(f"seed-{seed}", draw(dice, SAMPLING, 0.5), tuple(args), files))
 
     if vllm is None:
+        assert not all_fine, log
         assert "Invalid " in log or "argument --generation-policy" in log
         assert "safetensors checkpoint" not in log, "the weights were loaded"
     else:

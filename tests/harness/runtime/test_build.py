@@ -8,8 +8,8 @@ from unittest import mock
 
 import pytest
 
-from vllm_series.commands import serve
-from vllm_series.pins.pin import CudaCMake
+from vllm_series.commands import build
+from vllm_series.pins.pin import CudaCMake, CudaSetup
 from vllm_series.pins.project import Project
 from vllm_series.runtime import cuda, server, uv
 from vllm_series.runtime.job import Job, Torch
@@ -146,7 +146,7 @@ def test_kernels_are_built_again_when_the_toolchain_changes(world, tmp_path, mon
 
     def library(**variables):
         with mock.patch.dict(os.environ, variables):
-            serve.build(Project.open(world.root), None)
+            build.run(Project.open(world.root), None)
         return (world.checkout / "vllm/k.so").read_text()
 
     assert "first" in library(CXX=f"{tmp_path}/first")
@@ -154,23 +154,48 @@ def test_kernels_are_built_again_when_the_toolchain_changes(world, tmp_path, mon
     assert "-DMINE" in library(CXX=f"{tmp_path}/second", CXXFLAGS="-DMINE")
 
 
-def test_cuda_kernels_are_keyed_by_their_targets_and_share_a_build_folder(world, monkeypatch):
+@pytest.fixture
+def recorded_builds(world, monkeypatch, tmp_path):
+    """A job whose compilers only note what they were asked to do: (command, folder, variables)."""
+    calls = []
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
-    monkeypatch.setattr(cuda.cache, "entry", lambda kind, key, make: key)
-    job = Job(Project.open(world.root).pin, Git(world.checkout), world.root)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(cuda.files, "require_disk", lambda *_: None)
+    monkeypatch.setattr(cuda, "_toolkit", lambda *_: ({}, {}))
+    monkeypatch.setattr(Job, "torch", Torch(tmp_path, 1, "", cuda="13.0"))
+    monkeypatch.setattr(
+        Job, "run", lambda _, words, log, cwd, **env: calls.append((words, cwd, env))
+    )
+    return Job(Project.open(world.root).pin, Git(world.checkout), world.root), calls
+
+
+def test_cuda_kernels_are_keyed_by_their_targets_and_share_a_build_folder(
+    recorded_builds, monkeypatch, tmp_path
+):
+    job, calls = recorded_builds
+    write(tmp_path, {"attention/CMakeLists.txt": ""})
+    monkeypatch.setenv("VLLM_FLASH_ATTN_SRC_DIR", str(tmp_path / "attention"))
     config = {"environment": "cpu", "cuda": "0.0", "conda_packages": []}
-    keys = [
+    made = [
         cuda.with_cmake(job, CudaCMake(**config, targets=t)) for t in (["a"], ["a"], ["a", "b"])
     ]
-    assert keys[0] == keys[1] != keys[2]
+    assert made[0] == made[1] != made[2]
+    assert sum(words[:2] == ["cmake", "-G"] for words, _, _ in calls) == 2
+    assert len({folder for _, folder, _ in calls}) == 1
 
-    copy = job.copy_sources(world.root / "copy")
-    write(world.checkout, {"csrc/other.cu": "new"})
-    stamp = (copy / "csrc/kernel.cpp").stat().st_mtime_ns
-    job.copy_sources(copy)
-    assert (copy / "csrc/kernel.cpp").stat().st_mtime_ns == stamp and (
-        copy / "csrc/other.cu"
-    ).exists()
+
+def test_setup_py_builds_a_copy_of_the_tree_again_only_after_a_kernel_changes(recorded_builds):
+    job, calls = recorded_builds
+    config = CudaSetup(environment="cpu", conda_packages=[])
+    first = cuda.with_setup_py(job, config)
+    write(job.tree.path, {"vllm/limits.py": "# Python needs no build.\n"})
+    assert cuda.with_setup_py(job, config) == first
+    write(job.tree.path, {"csrc/kernel.cpp": "int other;\n"})
+    assert cuda.with_setup_py(job, config) != first
+    (words, folder, env), (_, again, _) = calls
+    assert words[1:3] == ["setup.py", "build_ext"] and env["TORCH_CUDA_ARCH_LIST"] == "8.0"
+    assert folder == again != job.tree.path
+    assert (folder / "csrc/kernel.cpp").read_text() == "int other;\n"
 
 
 def test_the_users_proxy_list_is_extended_and_their_uv_settings_are_ignored(world, monkeypatch):
@@ -183,7 +208,7 @@ def test_the_users_proxy_list_is_extended_and_their_uv_settings_are_ignored(worl
 
 
 def test_a_server_that_names_no_host_gets_loopback_in_a_test_and_only_there(serving):
-    runtime = serve.build(serving.project, None)
+    runtime = build.run(serving.project, None)
     command = [runtime.vllm, "serve", "model", "--port", str(server.free_port())]
     assert b"--host" in subprocess.run(command, env=runtime.environ({}), capture_output=True).stderr
     log = serving.root / "log"

@@ -1,0 +1,26 @@
+"""The benchmarks' arithmetic and plumbing. No test here judges a time."""
+
+import pytest
+
+from vllm_series.commands.bench.measure import Timing, in_turns
+
+
+def test_the_order_rotates_and_the_warm_up_is_not_kept():
+    order = []
+    samplers = [lambda name=name: order.append(name) or len(order) for name in "ab"]
+    assert in_turns(samplers, 2) == [[3, 6], [4, 5]] and "".join(order) == "ababba"
+
+
+@pytest.mark.parametrize(("rounds", "spread"), [(5, (1, 5)), (9, (2, 8)), (20, (6, 15))])
+def test_the_spread_is_the_rank_interval_of_the_median_ratio(rounds, spread):
+    assert Timing("", range(rounds, 0, -1), [1] * rounds).spread == spread
+
+
+def test_a_pins_script_is_run_on_both_trees(serving):
+    script = "import json, vllm.limits as m\nprint(json.dumps({'the limit': m.chat_limit()}))\n"
+    (serving.pin / "limit.py").write_text(script)
+    serving.configure('[bench]\nscripts = { own = "limit.py" }\n')
+    serving.change_limit()
+    row = next(x for x in serving.ok("bench", "--only=own").splitlines() if "the limit" in x)
+    assert row.split()[-8:] == ["8", "s", "16", "s", "0.5", "0.5", "to", "0.5"]
+    assert "Choose among" in serving.refused("bench", "--only=other", status=2)
