@@ -56,7 +56,8 @@ def unpatched(checkout: Checkout) -> Git:
 
     It is the harness's own. If someone has changed it, it is moved among the backups first.
     """
-    project, commit = checkout.project, checkout.synced.base
+    project = checkout.project
+    commit = checkout.synced.base
     repo = Git(project.work / "base")
 
     def head() -> str | None:
@@ -153,7 +154,8 @@ def adopt(checkout: Checkout, target: Synced) -> None:
 
     If the user has made another commit meanwhile, the branch stays.
     """
-    repo, branch = checkout.git, f"refs/heads/{BRANCH}"
+    repo = checkout.git
+    branch = f"refs/heads/{BRANCH}"
     head = repo("rev-parse", branch)
     if _same_commits(repo, head, target.tip):
         repo.run("update-ref", "-m", "vllm-series: export", branch, target.tip, head, check=False)
@@ -164,7 +166,8 @@ def switch(
     checkout: Checkout, target: Synced, head: str, *, force: bool, start: str | None = None
 ) -> None:
     """Check out `head` and record `target`. Without `force`, the branch must be at `start`."""
-    repo, before = checkout.git, checkout.synced
+    repo = checkout.git
+    before = checkout.synced
     checkout.record(replace(target, switching=head))
     if force:
         moving.with_backup(repo, head)

@@ -76,7 +76,8 @@ def import_sdist(repo: Git, sdist: Path) -> str:
 
 def _members(sdist: Path) -> Iterator[tuple[PurePosixPath, int, bytes]]:
     """Each file's path below the archive's one top folder, its git mode and its content."""
-    top, total = None, 0
+    top = None
+    total = 0
     try:
         with tarfile.open(sdist) as archive:
             for member in archive:

@@ -85,7 +85,8 @@ class Checkout:
 
     def series_changed(self) -> bool:
         """Whether the pin's folder has changed since the checkout last agreed with it."""
-        pin, synced = self.project.pin, self.synced
+        pin = self.project.pin
+        synced = self.synced
         current = (pin.base_key, series.digest(series.load(pin.folder)))
         return (synced.base_key, synced.series) != current
 

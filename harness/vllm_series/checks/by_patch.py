@@ -22,7 +22,8 @@ def _key(repo: Git, commit: Commit) -> str:
 
 def remember(repo: Git, proof: Proof) -> None:
     """Keep how a patch's tests did without it, which only `prove` finds out."""
-    store, key = saved.Store(fresh=True), _key(repo, proof.new)
+    store = saved.Store(fresh=True)
+    key = _key(repo, proof.new)
     store.get(_WITHOUT, key, list[Case], lambda: proof.before, worth_keeping=bool)
 
 
@@ -52,7 +53,8 @@ def rows(repo: Git, commits: Sequence[Commit], report: Report, harness: str) -> 
             row.tests_before = store.peek(_WITHOUT, key, list[Case]) or []
         if live:
             names = trailers.live_cases(commit.message)
-            row.live, row.live_before = _among(live.cases, names), _among(live.unpatched, names)
+            row.live = _among(live.cases, names)
+            row.live_before = _among(live.unpatched, names)
         found.append(row)
     return found
 

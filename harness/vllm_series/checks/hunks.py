@@ -123,7 +123,9 @@ def judge(
         elif case.id == pytest_run.WHOLE_RUN and _NAME_ERROR.search(
             case.detail.replace("  E", "E")
         ):
-            hunk.need, hunk.test = Need.BY_NAME, "the loading of conftest.py"
+            hunk.need = Need.BY_NAME
+            hunk.test = "the loading of conftest.py"
         elif case.id == pytest_run.WHOLE_RUN and re.search(r"^ +E +\w*Error", case.detail, re.M):
-            hunk.need, hunk.test = Need.NEEDED, "the loading of conftest.py"
+            hunk.need = Need.NEEDED
+            hunk.test = "the loading of conftest.py"
     return hunk

@@ -116,7 +116,9 @@ class Inputs:
         fixed = []
         flag = ""
         for word in words:
-            name, equals, value = "", "", word
+            name = ""
+            equals = ""
+            value = word
             if word.startswith("--"):
                 name, equals, value = word.partition("=")
                 flag = name.replace("_", "-")

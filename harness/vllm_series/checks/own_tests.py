@@ -151,7 +151,8 @@ def _importers(tree: _Tree, modules: list[str], name: str, package: PurePosixPat
     """Keep the modules that can import `name` from `package`: those in it, or that name it."""
     if not modules:
         return []
-    named, outside = set(tree.mentioning([name], "tests")), tree.mentioning([package.name], "tests")
+    named = set(tree.mentioning([name], "tests"))
+    outside = tree.mentioning([package.name], "tests")
     return [m for m in modules if m in named and (m.startswith(f"{package}/") or m in outside)]
 
 
@@ -183,19 +184,22 @@ def _users(tree: _Tree, path: str, names: set[str]) -> Iterator[tuple[str, set[s
 
 def own_tests(repo: Git, old: str, new: str) -> list[str]:
     """Return the ids of the tests that belong to the change. Layout and comments are no change."""
-    before, after = _Tree(repo, old), _Tree(repo, new)
+    before = _Tree(repo, old)
+    after = _Tree(repo, new)
     module_at = cache(after.module)
     pending: list[tuple[str, set[str]]] = []
     for path in repo.changed(old, new):
         if path.startswith("tests/") and path.endswith(".py"):
-            was, now = before.module(path).code, module_at(path).code
+            was = before.module(path).code
+            now = module_at(path).code
             pending.append((path, {name for name in was | now if was.get(name) != now.get(name)}))
         elif path.startswith("tests/"):
             pending += _users(after, path, set())
     affected: dict[str, set[str]] = {}
     while pending:
         path, names = pending.pop(0)
-        module, known = module_at(path), affected.setdefault(path, set())
+        module = module_at(path)
+        known = affected.setdefault(path, set())
         if more := _spread(module, names | known) - known:
             known |= more
             offered = (more & {*module.code, *module.imports}) - set(module.tests)

@@ -68,7 +68,8 @@ def examine(pin: Pin, backend_name: str, downloads: Mapping[str, float]) -> dict
     instead = f"{hints.command('check', backend=for_cpu)} runs on the CPU." if for_cpu else ""
     if isinstance(backend, Cuda) and (problem := gpu.why_unusable(backend, program)):
         raise UsageError(problem, instead)
-    found, needs = _ruled_out(pin, gpu.visible(program)[0], instead), pin.config.unit.needs
+    found = _ruled_out(pin, gpu.visible(program)[0], instead)
+    needs = pin.config.unit.needs
     if real:
         assert isinstance(backend, Cuda)
         if problem := _missing_for_triton(pin):

@@ -46,7 +46,9 @@ def _read(xml: Path) -> list[Case]:
 
 
 def _case(entry: TestCase) -> Case:
-    file, dotted, name = entry._elem.get("file", ""), entry.classname or "", entry.name or ""
+    file = entry._elem.get("file", "")
+    dotted = entry.classname or ""
+    name = entry.name or ""
     module = file.removesuffix(".py").replace("/", ".")
     classes = dotted.removeprefix(module).split(".")[1:] if dotted.startswith(module) else []
     # A file that could not be collected has no class name, and stands for all its tests.

@@ -30,7 +30,9 @@ def _pytest(
     timeout: float | None = None,
 ) -> tuple[list[Case], list[str]]:
     """Return the results, and the ids of the tests that pytest collected."""
-    tree, env, listing = Path(runtime.tree), runtime.test_environ(), log.with_suffix(".json")
+    tree = Path(runtime.tree)
+    env = runtime.test_environ()
+    listing = log.with_suffix(".json")
     listing.unlink(missing_ok=True)
     env["PYTHONPATH"] += f"{os.pathsep}{_PLUGIN}"
     args = [

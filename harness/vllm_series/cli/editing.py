@@ -119,7 +119,8 @@ def rebase_series(
     from vllm_series.commands.rebase import command as rebase
 
     if (dry_run and (abort or behaviour)) or (abort and json):
-        first, second = "dry_run" if dry_run else "json", "abort" if abort else "behaviour"
+        first = "dry_run" if dry_run else "json"
+        second = "abort" if abort else "behaviour"
         raise UsageError(f"{hints.option(first)} does not go with {hints.option(second)}")
     if abort:
         show.given_up(rebase.give_up(project, to, name))

@@ -105,7 +105,9 @@ def command(name: str, **settings: Any) -> Decorator:
             with hints.using(pin=pin, patches=patches, root=root):
                 git.require()
                 if rest.get("version"):  # `init --version` makes a pin, and needs none.
-                    pin, rest["patches"], patches = shipped_defaults().pin, patches, None
+                    pin = shipped_defaults().pin
+                    rest["patches"] = patches
+                    patches = None
                 function(Project.find(root or default_root(), pin, patches), **rest)
 
         return run

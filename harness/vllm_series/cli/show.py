@@ -155,7 +155,8 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
         tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
     elif bad := [str(n) for n, v in numbered if v.outcome in (Outcome.CONFLICT, Outcome.BLOCKED)]:
-        count, numbers = console.count(len(bad), "patch"), console.some(bad, 20)
+        count = console.count(len(bad), "patch")
+        numbers = console.some(bad, 20)
         raise SeriesError(f"{count} will not carry over to {found.version}: {numbers}")
 
 
@@ -214,7 +215,8 @@ def given_up(backup: Path) -> None:
 
 
 def pull_request(found: PullRequest) -> None:
-    submission, clone = found.submission, found.clone
+    submission = found.submission
+    clone = found.clone
     for notice in submission.notices:
         console.out(notice)
     console.out(f"Branch {found.branch}" + (f" in {clone}:" if clone else ":"))

@@ -39,7 +39,8 @@ def _fetch_assets(built: Runtime, paths: list[str]) -> None:
 
 def fill(project: Project, backend: BackendChoice, model: str | None = None) -> Path:
     """Get and build all that `check`, `prove` and `test-gpu` need. Return the cache's folder."""
-    pin, logs = project.pin, project.work / "fetch"
+    pin = project.pin
+    logs = project.work / "fetch"
     with project.locked(), Pool(logs) as pool:
         files.remove(logs)
         checkout = apply.current(project)

@@ -29,7 +29,8 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
     """Add every patch to the checkout, or none."""
     with project.locked(), _sources(project, path) as (sources, left_out):
         checkout = importer.ready_checkout(project)
-        head, paths = checkout.git("rev-parse", "HEAD"), importer.Dropped(project, drop)
+        head = checkout.git("rev-parse", "HEAD")
+        paths = importer.Dropped(project, drop)
         notes = []
         with checkout.git.neutral() as scratch:
             builder = CommitChain(scratch, head, fuzz, paths.matches)
@@ -59,7 +60,8 @@ def _sources(project: Project, path: Path) -> Iterator[tuple[Sequence[Source], l
     folder = project.pin.folder
     strays = series.foreign(folder) if folder in (path, path.parent) else []
     if path.is_dir() and strays:
-        sources, left_out = foreign.in_natural_order(strays), list[str]()
+        sources = foreign.in_natural_order(strays)
+        left_out = list[str]()
     else:
         sources, left_out = foreign.find(path)
     if len(sources) > importer.MAX_COMMITS + 1:

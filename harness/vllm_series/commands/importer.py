@@ -68,7 +68,8 @@ def add(checkout: Checkout, head: str, tip: str) -> int:
 
 def import_range(project: Project, fork: Path, revisions: str, drop: str) -> int:
     """Add the commits to the checkout; return how many."""
-    repo, dropped = Git.open(fork), Dropped(project, drop)
+    repo = Git.open(fork)
+    dropped = Dropped(project, drop)
     start, commits = _commits(repo, revisions)
     if dropped.unused:
         touched = repo.names(
@@ -139,7 +140,8 @@ def _pick_all(checkout: Checkout, tree: Git, commits: Sequence[tuple[Commit, str
         elif picked.conflicts:
             undo(tree)
             checkout.git("fetch", "-q", "--no-tags", tree.path, commits[-1][1])
-            first, last = commits[0][1][:12], commits[-1][1][:12]
+            first = commits[0][1][:12]
+            last = commits[-1][1][:12]
             raise SeriesError(
                 f"{original.label} conflicts in {console.some(picked.conflicts)}",
                 "Nothing was imported. If those files belong only in the fork, name them in "

@@ -33,7 +33,8 @@ def empty(project: Project, version: str, patches: Path | None = None) -> Path:
     to = NewBase.of(known, None) if known else target.find(version, _UNKNOWN_VERSION)
     folder = (patches or project.root / "patches") / to.version
     require_free(folder)
-    defaults, release = project.defaults.new_pin, Release.of(to.as_pin(folder.parent))
+    defaults = project.defaults.new_pin
+    release = Release.of(to.as_pin(folder.parent))
     if release.read("vllm/__init__.py") is None:
         raise SeriesError(f"{version} is not vLLM: it has no vllm/__init__.py")
     with files.staged(folder) as stage:

@@ -49,7 +49,9 @@ class _Prover:
             self._idle.put(worker)
 
     def patch(self, number: int, commit: Commit) -> Proof:
-        pin, repo, logs = self.checkout.project.pin, self.checkout.git, self.logs / f"{number:04d}"
+        pin = self.checkout.project.pin
+        repo = self.checkout.git
+        logs = self.logs / f"{number:04d}"
 
         def run() -> Proof:
             proof = prove.begin(repo, commit.parents[0], commit)
@@ -62,7 +64,9 @@ class _Prover:
         proof, date = self.store.get(
             "proofs", key, Proof, run, worth_keeping=lambda found: not found.problem, logs=logs
         )
-        proof.old, proof.new, proof.reused = commit.parents[0], commit, date
+        proof.old = commit.parents[0]
+        proof.new = commit
+        proof.reused = date
         by_patch.remember(repo, proof)
         console.say(f"  patch {number}: {proof.problem or 'proven'}")
         return proof
@@ -71,7 +75,8 @@ class _Prover:
         if removal.only_wording:
             return JudgedHunk(removal.path, removal.line, Need.WORDING)
         name = f"{removal.path.replace('/', '-')}-{removal.line}"
-        pin, log = self.checkout.project.pin, self.logs / f"{number:04d}" / "hunks" / f"{name}.log"
+        pin = self.checkout.project.pin
+        log = self.logs / f"{number:04d}" / "hunks" / f"{name}.log"
 
         def run() -> JudgedHunk:
             with self.tree() as tree:
@@ -88,7 +93,8 @@ class _Prover:
         found: dict[int, list[JudgedHunk]] = {
             n: [] for n, proof in proofs.items() if not proof.problem
         }
-        pin, repo = self.checkout.project.pin, self.checkout.git
+        pin = self.checkout.project.pin
+        repo = self.checkout.git
         jobs = [(n, removal) for n in found for removal in hunks.removals(pin, repo, proofs[n])]
         with console.progress(f"Taking out {console.count(len(jobs), 'hunk')}, one at a time"):
             judged = process.in_parallel(

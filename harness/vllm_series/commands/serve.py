@@ -29,7 +29,9 @@ def in_background(
     """Start the server of `in_foreground` as a child, on a free port. Its log is kept."""
     if any(arg.partition("=")[0] in ("--host", "--port", "--uds") for arg in args):
         raise UsageError("the server's address is chosen for you", "Read it from `server.url`.")
-    built, name, port = build.run(project, backend), model or project.model, server.free_port()
+    built = build.run(project, backend)
+    name = model or project.model
+    port = server.free_port()
     command = [*foreground.serve_command(built, name, args), "--port", str(port)]
     logs = project.work / "serve"
     logs.mkdir(parents=True, exist_ok=True)

@@ -57,7 +57,8 @@ def make(project: Project, backend_name: BackendChoice) -> tuple[Path, Path]:
                 path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
             pack = [sys.executable, "-I", "-m", "wheel", "pack", str(content), "-d", str(scratch)]
             process.run(pack, env={**os.environ, "SOURCE_DATE_EPOCH": _ZIP_EPOCH})
-        packed, dist = next(scratch.glob("*.whl")), project.root / "dist"
+        packed = next(scratch.glob("*.whl"))
+        dist = project.root / "dist"
         constraints = dist / f"vllm-{version}-constraints.txt"
         files.write(constraints, "".join(f"{name}=={v}\n" for name, v in locked.items()))
         files.write(dist / packed.name, packed.read_bytes())

@@ -56,7 +56,8 @@ class CommitChain:
 
     def add(self, patch: Patch) -> list[str]:
         """Commit `patch`, and return what had to be done to it."""
-        notes, ways = list(patch.notes), dict[str, None]()
+        notes = list(patch.notes)
+        ways = dict[str, None]()
         # In git's form, the source of a rename or a copy is the file as it was before the patch.
         before = {d.headers[key] for d in patch.diffs for key in d.headers if key.endswith(" from")}
         original = dict(self.files) if before else self.files
@@ -78,7 +79,8 @@ class CommitChain:
         if tree == self.tree:
             return [*notes, "it changes nothing, so it is no commit"]
         who = {"name": patch.name, "email": patch.email, "date": patch.date}
-        self.tree, self.tip = tree, self.scratch.commit_tree(tree, self.tip, patch.message, **who)
+        self.tree = tree
+        self.tip = self.scratch.commit_tree(tree, self.tip, patch.message, **who)
         return [f"prefix: {'; '.join(ways)}", *notes]
 
     def _readings(self, patch: Patch, diff: FileDiff) -> dict[str, Prefix]:
@@ -105,7 +107,8 @@ class CommitChain:
                 f"this release has no file {diff.old}",
                 f"If the patch can do without it, name it in {hints.option('drop')}.",
             )
-        fitting, errors = [], []
+        fitting = []
+        errors = []
         for path, source in places.items():
             entry = (original if moved else self.files)[source] if source else None
             try:
@@ -150,7 +153,8 @@ class CommitChain:
             raise SeriesError("the patch creates it, and it exists already")
         old = self.scratch.run("cat-file", "blob", entry[1]).stdout if entry else b""
         if diff.binary:
-            content, notes = self._binary(diff, entry), list[str]()
+            content = self._binary(diff, entry)
+            notes = list[str]()
         else:
             content, notes = placing.apply(old, diff.hunks, fuzz=self.fuzz)
         if diff.new is None and content:

@@ -29,7 +29,8 @@ def _patches(folder: Path) -> dict[str, Path]:
 def _edited(folder: Path) -> dict[str, Path]:
     """Return the patch files that someone has changed or added since the journal was begun."""
     journal = folder / NAME
-    new, record = _patches(journal), journal / _RECORD
+    new = _patches(journal)
+    record = journal / _RECORD
     old = formats.load(record, _Replaced, newest=FORMAT).digests if record.exists() else None
 
     def is_edited(name: str, path: Path) -> bool:
@@ -63,7 +64,8 @@ def begin(folder: Path, new: Mapping[str, bytes], old: Mapping[str, bytes]) -> N
 def finish(folder: Path) -> None:
     if not (folder / NAME).is_dir():
         return
-    wanted, edited = current(folder), _edited(folder)
+    wanted = current(folder)
+    edited = _edited(folder)
     for name, path in _patches(folder).items():
         if name in edited and name not in wanted:
             kept = path.with_name(f"{name}.{files.digest(path.read_bytes())[:7]}.kept")
@@ -73,7 +75,8 @@ def finish(folder: Path) -> None:
         elif name not in wanted:
             path.unlink()
     for name, source in wanted.items():
-        target, data = folder / name, source.read_bytes()
+        target = folder / name
+        data = source.read_bytes()
         if not target.exists() or target.read_bytes() != data:
             files.write(target, data)
     files.remove(folder / NAME)

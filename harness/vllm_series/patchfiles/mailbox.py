@@ -28,7 +28,8 @@ class PatchError(SeriesError):
             "Put back the file as it was. To change a patch, change its commit in the checkout "
             f"and run {hints.command('export')}.",
         )
-        self.number, self.reason = number, reason
+        self.number = number
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Mail:
 
 def read_mail(scratch: Git, data: bytes, *, keep_subject: bool) -> Mail:
     """Without `keep_subject`, a tag such as [PATCH 2/9] is taken off; other tags stay."""
-    body_file, diff_file = scratch.path / "message", scratch.path / "diff"
+    body_file = scratch.path / "message"
+    diff_file = scratch.path / "diff"
     headers: dict[str, list[str]] = {}
     option = "-k" if keep_subject else "-b"
     for line in scratch("mailinfo", option, body_file, diff_file, stdin=data).split("\n"):

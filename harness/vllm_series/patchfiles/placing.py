@@ -39,9 +39,12 @@ def _places(lines: Sequence[bytes], hunk: Hunk, fuzz: int, guess: int) -> list[i
         return []
     # Less context at one end than at the other says that the file ends there.
     skip_first, skip_last = (fuzz + count - max(before, after) for count in (before, after))
-    at_start, at_end = skip_first < 0 and hunk.old_start <= 1, skip_last < 0
-    first, last = max(skip_first, 0), len(old) - max(skip_last, 0)
-    wanted, room = old[first:last], len(lines) - last
+    at_start = skip_first < 0 and hunk.old_start <= 1
+    at_end = skip_last < 0
+    first = max(skip_first, 0)
+    last = len(old) - max(skip_last, 0)
+    wanted = old[first:last]
+    room = len(lines) - last
 
     def fits(at: int) -> bool:
         anchored = (at == 0 or not at_start) and (at == room or not at_end)
@@ -78,7 +81,9 @@ def _place(lines: Sequence[bytes], hunk: Hunk, offset: int, *, fuzz: bool) -> tu
 
 def apply(content: bytes, hunks: Sequence[Hunk], *, fuzz: bool) -> tuple[bytes, list[str]]:
     """Return the new content, and a note for each hunk that was not exactly where it said."""
-    lines, result, notes = split_lines(content), [], []
+    lines = split_lines(content)
+    result = []
+    notes = []
     copied = offset = 0
     for number, hunk in enumerate(hunks, start=1):
         try:

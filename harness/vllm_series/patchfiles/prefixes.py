@@ -65,7 +65,8 @@ def readings(written: str, folders: Container[str], strip: int | None) -> dict[s
 
 def known_depth(written: str, prefix: Prefix, folders: Container[str]) -> int:
     """Count the folders of the written path that the tree has. For a new file, that is the sign."""
-    parts, path = _parts(written)[prefix.strip : -1], prefix.folder
+    parts = _parts(written)[prefix.strip : -1]
+    path = prefix.folder
     for depth, part in enumerate(parts):
         if (path := f"{path}/{part}".lstrip("/")) not in folders:
             return depth

@@ -97,7 +97,9 @@ class Reader:
         """With `for_git`, git will apply the diff: no lost line is supplied, and any mode goes."""
         self.for_git = for_git
         self.lines = split_lines(data if data.endswith(b"\n") else data + b"\n")
-        self.at, self.first_line, self.whole = 0, first_line, data.endswith(b"\n")
+        self.at = 0
+        self.first_line = first_line
+        self.whole = data.endswith(b"\n")
 
     def peek(self, ahead: int = 0) -> bytes:
         at = self.at + ahead
@@ -168,7 +170,8 @@ class Reader:
         where = f"hunk {len(diff.hunks) + 1} of {diff.name}"
         if not (header := _HUNK.match(self.peek())):
             raise self.refuse(f"{where} has no line numbers in its @@ line")
-        old, new = int(header[2] or 1), int(header[4] or 1)
+        old = int(header[2] or 1)
+        new = int(header[4] or 1)
         lines: list[tuple[bytes, bytes]] = []
         self.at += 1
         while old or new or self.peek().startswith(b"\\"):
@@ -177,7 +180,8 @@ class Reader:
                 line = b"\n"
             # An editor takes the space off a line that is blank, or that starts with a tab.
             mark, text = (b" ", line) if line[:1] in (b"\n", b"\t") else (line[:1], line[1:])
-            old, new = old - (mark in (b" ", b"-")), new - (mark in (b" ", b"+"))
+            old = old - (mark in (b" ", b"-"))
+            new = new - (mark in (b" ", b"+"))
             if mark == b"\\" and lines:
                 lines[-1] = (lines[-1][0], lines[-1][1].removesuffix(b"\n"))
             elif mark in (b" ", b"-", b"+") and old >= 0 and new >= 0:
@@ -205,7 +209,8 @@ class Reader:
 def parse(data: bytes, first_line: int = 1) -> tuple[bytes, list[FileDiff]]:
     """Return the text above the first diff, and the diffs. Errors count from `first_line`."""
     reader = Reader(data, first_line)
-    text, diffs = reader.skip_text(), []
+    text = reader.skip_text()
+    diffs = []
     while reader.peek():
         diffs.append(reader.file())
         reader.skip_text()

@@ -51,7 +51,8 @@ class Format1Accuracy(Strict, frozen=True):
 
     def as_gate(self) -> Gate:
         """Return those comparisons, so that a format 1 pin keeps its meaning."""
-        vllm, auto = ["--generation-config", "vllm"], ["--generation-config", "auto"]
+        vllm = ["--generation-config", "vllm"]
+        auto = ["--generation-config", "auto"]
         neutral, by_model = ([], auto) if self.base_default == "vllm" else (vllm, [])
         harmless = [Expect.SAME, Expect.NO_HARM]
         return Gate(

@@ -30,7 +30,9 @@ class _Folders(requests.adapters.BaseAdapter):
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
         path = Path(unquote(urlsplit(request.url or "").path))
         response = requests.Response()
-        response.status_code, response.url, response.request = 200, request.url or "", request
+        response.status_code = 200
+        response.url = request.url or ""
+        response.request = request
         response.headers["Content-Type"] = "text/html"
         response.raw = io.FileIO(path / "index.html" if path.is_dir() else path)
         return response

@@ -39,7 +39,8 @@ def _worst_first(cases: list[Case]) -> list[Case]:
 
 def _ticks(low: float, high: float) -> list[float]:
     """Return round values for an axis that spans zero, `low` and `high`."""
-    low, high = min(low, -0.01), max(high, 0.01)
+    low = min(low, -0.01)
+    high = max(high, 0.01)
     steps = (digit * 10.0**power for power in itertools.count(-2) for digit in (1, 2, 5))
     step = next(step for step in steps if (high - low) / step <= 8)
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

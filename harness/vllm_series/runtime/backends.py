@@ -39,7 +39,8 @@ def first_named(pin: Pin, *, on_gpu: bool) -> str | None:
 
 def default_backend(pin: Pin) -> str:
     """Return the pin's CUDA backend if it can run on this machine's GPU, else its CPU backend."""
-    for_gpu, for_cpu = first_named(pin, on_gpu=True), first_named(pin, on_gpu=False)
+    for_gpu = first_named(pin, on_gpu=True)
+    for_cpu = first_named(pin, on_gpu=False)
     if for_gpu is None:
         return for_cpu or "cpu"
     backend = pin.backend(for_gpu)
@@ -101,7 +102,8 @@ def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
     """Take the test settings from the pin's own backend for that kind of device."""
     found = installed.require_version(pin, python)
     cuda.require_unchanged_kernels(pin, tree, "the installed vLLM")
-    device, defaults = installed.device(python), shipped_defaults()
+    device = installed.device(python)
+    defaults = shipped_defaults()
     if like := first_named(pin, on_gpu=device != "cpu"):
         backend = pin.backend(like)
     elif device == "cpu":

@@ -121,7 +121,8 @@ def with_setup_py(job: Job, config: CudaSetup) -> Path:
     build = cache.root() / "cuda-builds" / files.digest(job.pin.base_key, job.env.name, repr(setup))
 
     def make(out: Path) -> None:
-        log, version = cache.log_of(out), job.torch.cuda
+        log = cache.log_of(out)
+        version = job.torch.cuda
         if version is None:
             raise SeriesError(f"the torch in the {config.environment} environment has no CUDA")
         if not build.exists():

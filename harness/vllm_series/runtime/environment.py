@@ -37,7 +37,8 @@ def ensure(pin: Pin, name: str, tree: Path | None = None) -> Path:
 
     A missing lock file is made first, from the requirement files in `tree`.
     """
-    spec, lock = pin.environment(name), pin.lock_file(name)
+    spec = pin.environment(name)
+    lock = pin.lock_file(name)
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise UsageError("the lock files are for Linux on x86-64, and this machine is not that")
     if not lock.is_file():

@@ -66,7 +66,8 @@ def _slice(program: str, cards: list[Gpu], uuid: str) -> Gpu | None:
 
 def visible(program: str = PROGRAM) -> list[Gpu]:
     """Return the GPUs that CUDA would use, in its order, as CUDA_VISIBLE_DEVICES selects them."""
-    cards, setting = find(program), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = find(program)
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None or not cards or program == STAND_IN:
         return cards
     chosen = []
@@ -112,7 +113,8 @@ def why_unusable(backend: Cuda, program: str = PROGRAM) -> str:
     if backend.max_capability is not None and capability > backend.max_capability:
         return f"{has}, and this release's kernels stop at {backend.max_capability}"
     newer = [v for start, v in backend.min_driver_from.items() if capability >= float(start)]
-    driver, needed = int(card.driver.partition(".")[0]), max([backend.min_driver, *newer])
+    driver = int(card.driver.partition(".")[0])
+    needed = max([backend.min_driver, *newer])
     if driver < needed:
         return f"the NVIDIA driver version is {driver}, and {needed} is needed for {card.name}"
     return ""

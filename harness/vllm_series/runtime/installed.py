@@ -99,7 +99,8 @@ def describe(python: str) -> Installed:
 
 def require_version(pin: Pin, python: str) -> Installed:
     found = describe(python)
-    version, (wanted, _, commit) = found.packages["vllm"], pin.config.version.partition("+")
+    version = found.packages["vllm"]
+    (wanted, _, commit) = pin.config.version.partition("+")
     if version.partition("+")[0] != wanted and not (commit and commit[:8] in version):
         raise SeriesError(
             f"{python} has vLLM {version}, and pin {pin.name} is for {pin.config.version}",
@@ -173,7 +174,8 @@ def tools(pin: Pin, found: Installed, environment_name: str | None) -> Path:
     locked = locked if short == pin.config.python else {}
 
     def make(folder: Path) -> None:
-        have, pending = set(found.packages), list(map(Requirement, wanted))
+        have = set(found.packages)
+        pending = list(map(Requirement, wanted))
         while missing := {
             name: f"{name}=={locked[name]}" if name in locked else f"{name}{needed.specifier}"
             for needed in pending

@@ -50,7 +50,8 @@ def requirements(file: str, read_file: Reader) -> Iterator[str]:
 
     Upstream's options name package indexes, which must not get into a lock.
     """
-    pending, seen = [file], set()
+    pending = [file]
+    seen = set()
     while pending:
         seen.add(name := pending.pop())
         if (text := read_file(name)) is None:

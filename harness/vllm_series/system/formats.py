@@ -52,9 +52,11 @@ def load(path: Path, kind: type[T], *, newest: int, limit: int = files.MIB) -> T
 def _explain(error: str, data: Any, kind: type) -> str:
     """Put the names of the tables, and the bad value, into msgspec's message. `data` is spoilt."""
     problem, _, where = error.partition(" - at `")
-    at_key, where = where.startswith("key`"), where.partition("$")[2]
+    at_key = where.startswith("key`")
+    where = where.partition("$")[2]
     steps = re.findall(r"\.[^.[`]+|\[[^]]+\]", where) + (["[...]"] if at_key else [])
-    node, names = data, []
+    node = data
+    names = []
     for step in steps:
         key = int(step[1:-1]) if step[1:-1].isdigit() and step[0] == "[" else step[1:]
         if step == "[...]":

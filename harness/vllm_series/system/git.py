@@ -101,9 +101,11 @@ def _environment() -> dict[str, str]:
         TZ="UTC",
     )
     for index, (key, value) in enumerate(_SETTINGS.items()):
-        env[f"GIT_CONFIG_KEY_{index}"], env[f"GIT_CONFIG_VALUE_{index}"] = key, value
+        env[f"GIT_CONFIG_KEY_{index}"] = key
+        env[f"GIT_CONFIG_VALUE_{index}"] = value
     for role in ("AUTHOR", "COMMITTER"):
-        env[f"GIT_{role}_NAME"], env[f"GIT_{role}_EMAIL"] = PLACEHOLDER_NAME, PLACEHOLDER_EMAIL
+        env[f"GIT_{role}_NAME"] = PLACEHOLDER_NAME
+        env[f"GIT_{role}_EMAIL"] = PLACEHOLDER_EMAIL
     return env
 
 
@@ -269,7 +271,8 @@ class Git:
     def take_objects(self, other: "Git") -> None:
         """Get all of another repository's objects: by hard links where possible, so at no cost."""
         query = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
-        source, target = Path(other(*query)), Path(self(*query))
+        source = Path(other(*query))
+        target = Path(self(*query))
         for path in (*source.glob("??/*"), *source.glob("pack/pack-*")):
             if not (copy := target / path.relative_to(source)).exists():
                 copy.parent.mkdir(exist_ok=True)

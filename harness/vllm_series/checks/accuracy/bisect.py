@@ -30,7 +30,9 @@ def search(count: int, judge: Callable[[int], bool | None]) -> list[int]:
 
     `judge` says whether the series up to a patch is good, or None if that cannot be told.
     """
-    good, bad, skipped = 0, count, set[int]()
+    good = 0
+    bad = count
+    skipped = set[int]()
     while untried := [n for n in range(good + 1, bad) if n not in skipped]:
         number = untried[len(untried) // 2]
         # A fault that stops a server seldom lasts only one patch, so move away from it.
@@ -74,7 +76,8 @@ def run(
     comparison, claim = failure
     slugs = [series.slug(subject) for subject in subjects]
     declared = slugs.index(comparison.patch) + 1 if comparison.patch in slugs else 0
-    claims, notes = {len(subjects): claim}, []
+    claims = {len(subjects): claim}
+    notes = []
     if declared:
         notes.append(f"Stepped over what the pin declares that patch {declared} changes.")
     release = gate.Side("unpatched", unpatched, is_release=True)

@@ -116,9 +116,12 @@ def _ask(client: httpx.Client, server: Server, probe: Probe, *, logprobs: bool) 
         # With one seed for all, every prompt would get the same luck at each place.
         body["seed"] += zlib.crc32(probe.prompt.source.encode())
     if isinstance(content, str):
-        route, body["prompt"], wanted = "completions", content, {"logprobs": TOP_TOKENS}
+        route = "completions"
+        body["prompt"] = content
+        wanted = {"logprobs": TOP_TOKENS}
     else:
-        route, body["messages"] = "chat/completions", content
+        route = "chat/completions"
+        body["messages"] = content
         wanted = {"logprobs": True, "top_logprobs": TOP_TOKENS}
     try:
         answer = client.post(f"{server.url}/v1/{route}", json=body | (wanted if logprobs else {}))

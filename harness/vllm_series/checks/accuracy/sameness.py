@@ -302,7 +302,8 @@ def answers(
     count = f"{len(keys)} of {len(patched)} lm_eval answers changed"
     if len(keys) <= allowed:
         return Finding(Status.PASSED, count, sight=f"{allowed + 1} changed lm_eval answers")
-    ours, theirs = release[0][keys[0]], patched[keys[0]]
+    ours = release[0][keys[0]]
+    theirs = patched[keys[0]]
     where = f"lm_eval document {keys[0].partition(' ')[0]}"
     difference = Difference(where, ours.prompt, "", None, str(ours), str(theirs))
     return Finding(Status.FAILED, f"{count}, where noise explains {allowed}", difference)

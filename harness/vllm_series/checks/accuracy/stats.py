@@ -61,7 +61,8 @@ def power(drop: float, noise: float, samples: int, design: Design) -> float:
     """How often a true `drop` is significant, if a share `noise` of answers flips either way."""
     differing = np.arange(samples + 1)
     likelihood = binom.pmf(differing, samples, min(1, noise + drop))
-    differing, likelihood = differing[likelihood > 1e-12], likelihood[likelihood > 1e-12]
+    differing = differing[likelihood > 1e-12]
+    likelihood = likelihood[likelihood > 1e-12]
     most_by_chance = binom.isf(design.alpha, differing, 0.5)
     share_lost = (noise / 2 + drop) / (noise + drop)
     return float(likelihood @ binom.sf(most_by_chance, differing, share_lost))
@@ -80,7 +81,9 @@ def detectable_drop(noise: float, samples: int, design: Design) -> float | None:
 
 def compare(before: Sequence[bool], after: Sequence[bool], design: Design) -> Paired:
     pairs = list(zip(before, after, strict=True))
-    samples, lost, gained = len(pairs), pairs.count((True, False)), pairs.count((False, True))
+    samples = len(pairs)
+    lost = pairs.count((True, False))
+    gained = pairs.count((False, True))
     low, high = interval(lost, gained, samples, design)
     return Paired(
         samples=samples,

@@ -35,7 +35,8 @@ class Client:
             raise UsageError(f"{url} is not a URL: {error}") from None
         if self.base.scheme not in ("http", "https") or not self.base.host:
             raise UsageError(f"{url} is not a URL that starts with http:// or https://")
-        self.timeout, self._key = timeout, os.environ.get(KEY_VARIABLE, "").strip()
+        self.timeout = timeout
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UsageError(f"{KEY_VARIABLE} holds characters that a header cannot")
         # No proxy from the environment: the key goes to the given URL and nowhere else.
@@ -68,7 +69,8 @@ class Client:
                         yield self._parse(line[5:], response)
 
     def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
-        size, deadline = 0, time.monotonic() + self.timeout
+        size = 0
+        deadline = time.monotonic() + self.timeout
         for chunk in response.iter_bytes():
             if (size := size + len(chunk)) > _MOST_BYTES:
                 raise ReplyError(f"the reply is past the limit of {_MOST_BYTES // files.MIB} MiB")
@@ -90,7 +92,8 @@ class Client:
 
     @contextmanager
     def _send(self, method: str, route: str, **content: Any) -> Iterator[httpx.Response]:
-        url, started = httpx.URL(f"{self.base}".rstrip("/") + route), False
+        url = httpx.URL(f"{self.base}".rstrip("/") + route)
+        started = False
         try:
             for _ in range(_MOST_REDIRECTS + 1):
                 with self._http.stream(method, url, **content) as response:

@@ -99,9 +99,11 @@ class Count:
             if key in ("completion_tokens", "output_tokens") and isinstance(value, int | float):
                 self.stated = max(self.stated or 0, int(value))
             elif key in ("finish_reason", "stop_reason", "reason") and isinstance(value, str):
-                self.ended, self.cut = True, self.cut or value in _CUT
+                self.ended = True
+                self.cut = self.cut or value in _CUT
             elif key == "status" and value in ("completed", "incomplete"):
-                self.ended, self.cut = True, self.cut or value == "incomplete"
+                self.ended = True
+                self.cut = self.cut or value == "incomplete"
         self.stated = max(self.stated or 0, self.seen) if ids else self.stated
 
     @property

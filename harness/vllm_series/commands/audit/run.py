@@ -40,7 +40,8 @@ def run(url: str, cap: int | None, timeout: float) -> Audit:
     client = Client(url, timeout)
     model = _model(client)
     cap = cap or _cap(client)
-    listed, known = _listed(client), ROUTES.keys()
+    listed = _listed(client)
+    known = ROUTES.keys()
     names = [name for name in known if listed is None or name in listed]
     requests = sum(len(ROUTES[name].modes) for name in names)
     console.say(
@@ -71,7 +72,8 @@ def _cap(client: Client) -> int:
         cap = policy["max_output_tokens"] or policy.get("max_request_tokens")
         why = "the server says that it has no cap"
     except (ReplyError, LookupError, TypeError) as error:
-        cap, why = None, f"the server does not say what its cap is (/v1/generation_config: {error})"
+        cap = None
+        why = f"the server does not say what its cap is (/v1/generation_config: {error})"
     if not isinstance(cap, int) or cap < 1:
         raise UsageError(why, f"Give the cap that you expect, as in {hints.option('cap', 1024)}.")
     return cap
@@ -94,7 +96,9 @@ def _try(client: Client, route: str, model: str, cap: int) -> Row:
 
 
 def _ask(client: Client, route: str, model: str, cap: int, *, stream: bool) -> Row:
-    content, count, problem = ROUTES[route].request(model, cap + _EXCESS, stream), Count(), ""
+    content = ROUTES[route].request(model, cap + _EXCESS, stream)
+    count = Count()
+    problem = ""
     try:
         replies = (
             client.events(route, **content) if stream else [client.json("POST", route, **content)]

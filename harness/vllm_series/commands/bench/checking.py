@@ -31,11 +31,13 @@ class _Clone:
     pin: str
 
     def run(self, *command: str) -> _Run:
-        cache, log = self.root / "cache", self.root / "bench.log"
+        cache = self.root / "cache"
+        log = self.root / "bench.log"
         env = {**os.environ, "XDG_CACHE_HOME": str(cache), "UV_CACHE_DIR": str(cache / "uv")}
         env["HF_HOME"] = str(cache / "huggingface")
         words = [str(self.root / "scripts/vllm-series"), *command, "--pin", self.pin]
-        started, peak = time.monotonic(), 0
+        started = time.monotonic()
+        peak = 0
         with process.spawn(words, log, env=env) as child:
             while child.poll() is None:
                 with suppress(subprocess.TimeoutExpired):
@@ -56,7 +58,8 @@ def _clones(project: Project, scratch: Path) -> tuple[_Clone, _Clone]:
     commit = project.defaults.bench.earlier_harness
     if INSTALLED or Git(SHIPPED).resolve(commit) is None:
         raise UsageError(f"this benchmark needs a clone of vllm-series that has commit {commit}")
-    ours, earlier = scratch / "ours", scratch / "earlier"
+    ours = scratch / "ours"
+    earlier = scratch / "earlier"
     Git(SHIPPED).clone(earlier)("checkout", "-q", commit)
     if project.pin.name not in pins_in(earlier / "patches"):
         raise UsageError(f"commit {commit} has no pin {project.pin.name} to compare with")

@@ -61,7 +61,8 @@ def _plain_apply(project: Project, folder: Path) -> Callable[[], float]:
 
 def applying(original: Project, scratch: Path) -> list[Timing]:
     project = _copy(original, scratch / "project")
-    run, own_cache = _runner(project, "apply"), scratch / "cache" / "vllm-series"
+    run = _runner(project, "apply")
+    own_cache = scratch / "cache" / "vllm-series"
     own_cache.mkdir(parents=True)
     for kind in ("downloads", "harness"):
         (own_cache / kind).symlink_to(cache.root() / kind)
@@ -108,8 +109,10 @@ class _Cost:
 
 
 def _cost(project: Project, name: str, *options: str) -> _Cost:
-    command, log = [*_command(project, name), *options], project.root / "bench.log"
-    started, peak = time.perf_counter(), 0
+    command = [*_command(project, name), *options]
+    log = project.root / "bench.log"
+    started = time.perf_counter()
+    peak = 0
     with process.spawn(command, log) as child:
         while child.poll() is None:
             peak = max(peak, memory_of(child.pid))
@@ -129,7 +132,8 @@ def scaling(original: Project, scratch: Path) -> list[Timing]:
     def of(rounds: list[dict[str, _Cost]], name: str, what: str = "seconds") -> list[float]:
         return [getattr(costs[name], what) for costs in rounds]
 
-    found, goal = [], f"at most {large // small}"
+    found = []
+    goal = f"at most {large // small}"
     for name in many[0]:
         title = f"{name}, {large:,} patches / {small}"
         found.append(Timing(title, of(many, name), of(few, name), goal))
@@ -143,7 +147,8 @@ def scaling(original: Project, scratch: Path) -> list[Timing]:
 
 def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, _Cost]]:
     """Return a sampler that takes `size` one-line patches through each command in turn."""
-    project, loose = _copy(original, root, patches=False), root / "loose"
+    project = _copy(original, root, patches=False)
+    loose = root / "loose"
     names = apply.ensure(project).git.names("ls-files", "vllm/*.py")
     lengths = {name: (project.checkout / name).read_bytes().count(b"\n") for name in names}
     for number, name in zip(range(size), itertools.cycle(n for n in names if lengths[n])):

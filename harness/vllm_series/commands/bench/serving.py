@@ -54,7 +54,8 @@ def requests(project: Project, scratch: Path) -> list[Timing]:
     """Time decoding with sampling parameters and without, and requests with limits and without."""
     patched, unpatched = _both(project)
     model = models.variant(models.fetch(project.model), scratch / "model", {})
-    sampling, limits = project.defaults.bench.sampling, project.pin.config.bench.limits
+    sampling = project.defaults.bench.sampling
+    limits = project.pin.config.bench.limits
     with ExitStack() as stack:
         client = stack.enter_context(httpx.Client(timeout=600, trust_env=False))
 
@@ -73,7 +74,8 @@ def requests(project: Project, scratch: Path) -> list[Timing]:
         def one_token(running: server.Server) -> Callable[[], float]:
             return timed(lambda: [send(running, prompt=[1000], max_tokens=1) for _ in range(4)])
 
-        ours, theirs = start("patched", patched), start("unpatched", unpatched)
+        ours = start("patched", patched)
+        theirs = start("unpatched", unpatched)
         samplers = [decoding(ours, **sampling), decoding(ours), decoding(theirs), decoding(theirs)]
         with_ours, plain_ours, plain, again, with_theirs = in_turns(
             [*samplers, decoding(theirs, **sampling)], _ROUNDS

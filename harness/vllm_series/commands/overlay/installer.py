@@ -28,7 +28,8 @@ FORMAT = 1
 # Holds the original files, and the hashes of all that an overlay has written.
 STATE = "vllm/.series-overlay"
 STAGE = f"{STATE}-staged"
-INIT, VERSION = "vllm/__init__.py", "vllm/_version.py"
+INIT = "vllm/__init__.py"
+VERSION = "vllm/_version.py"
 # While files are being swapped, this opens __init__.py, so that a half-patched vLLM cannot start.
 GUARD = b'raise ImportError("a change of overlay was cut short; run its install again")\n'
 NAMING = re.compile(rb"\n# Added by a vllm-series overlay\.\n.*\n")
@@ -57,7 +58,8 @@ class Installation:
         spec = importlib.util.find_spec("vllm")  # For a top-level name, this imports nothing.
         if spec is None or not spec.origin:
             raise NoVllmError(f"{sys.executable} has no vLLM")
-        self.manifest, self.site = manifest, Path(spec.origin).parent.parent
+        self.manifest = manifest
+        self.site = Path(spec.origin).parent.parent
         self.state = self.site / STATE
         fcntl.flock(os.open(self.site / "vllm", os.O_RDONLY), fcntl.LOCK_EX)
         self.record = next(iter(sorted(self.site.glob("vllm-*.dist-info/RECORD"))), None)
@@ -101,7 +103,8 @@ class Installation:
         raise RefusedError(name + " (missing)" * (data is None))
 
     def originals(self, names: set[str]) -> dict[str, bytes | None]:
-        found, changed = {}, []
+        found = {}
+        changed = []
         for name in sorted(names):
             try:
                 found[name] = self.original(name)

@@ -39,12 +39,15 @@ def make(project: Project) -> tuple[Path, Path]:
             console.warn(
                 f"the overlay holds the checkout as it stands:{console.bullets(differences)}"
             )
-        repo, base, tree = checkout.git, checkout.synced.base, backup.snapshot(checkout.git)
+        repo = checkout.git
+        base = checkout.synced.base
+        tree = backup.snapshot(checkout.git)
         _require_python_only(project, repo, base, tree)
         version = project.pin.config.version
         changes = _changes(repo, base, tree)
         manifest = {"format": FORMAT, "version": version, "id": tree[:10], "files": changes}
-        name, dist = f"vllm-{version}-overlay-{tree[:10]}.pyz", project.root / "dist"
+        name = f"vllm-{version}-overlay-{tree[:10]}.pyz"
+        dist = project.root / "dist"
         files.write(dist / name, _pack(json.dumps(manifest, indent=0, sort_keys=True)))
         public = version.partition("+")[0]
         image = project.defaults.image.format(version=public)
@@ -136,6 +139,7 @@ def _pack(manifest: str) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in (("__main__.py", installer), ("manifest.json", manifest.encode())):
             member = zipfile.ZipInfo(name)
-            member.create_system, member.external_attr = 3, 0o644 << 16
+            member.create_system = 3
+            member.external_attr = 0o644 << 16
             archive.writestr(member, data)
     return buffer.getvalue()

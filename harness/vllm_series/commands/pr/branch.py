@@ -25,7 +25,8 @@ return git.encode(trailers.without(git.decode(message), *trailers.LOCAL))
 
 def for_upstream(checkout: Checkout, user: Identity | None, into: Git) -> dict[int, Commit]:
     """The series by number, stored in `into`, without local trailers, paths and placeholder."""
-    base, head = checkout.synced.base, checkout.git("rev-parse", "HEAD")
+    base = checkout.synced.base
+    head = checkout.git("rev-parse", "HEAD")
     local = [*GENERATED, *checkout.project.pin.config.local_paths]
     with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
         mailmap = Path(folder, "mailmap")

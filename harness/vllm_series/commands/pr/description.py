@@ -97,8 +97,10 @@ def _failure(case: Case, tree: Path) -> str:
 
 
 def _result(submission: Submission) -> str:
-    found, parts = submission.evidence, []
-    proof, failures = found.proof, found.proof.failed_first
+    found = submission.evidence
+    parts = []
+    proof = found.proof
+    failures = found.proof.failed_first
     if found.no_tests:
         parts.append(f"**Missing:** no test was run, as {_plain(found.no_tests)}.")
     else:
@@ -138,7 +140,8 @@ def _result(submission: Submission) -> str:
 
 
 def _sections(submission: Submission) -> dict[str, str]:
-    chosen, found = submission.chosen, submission.evidence
+    chosen = submission.chosen
+    found = submission.evidence
     headed = len(chosen) > 1
     purpose = [(f"**{_plain(c.subject)}**\n\n" if headed else "") + _why(c) for c in chosen]
     changes = [f"- {_plain(commit.subject)}" for commit in submission.patches.values()]

@@ -44,7 +44,8 @@ class Collector:
 
     def failing_test(self) -> str:
         """The first of the branch's own tests to fail on the tree; none if they cannot run."""
-        pin, content = self.checkout.project.pin, self.tree("rev-parse", "HEAD^{tree}")
+        pin = self.checkout.project.pin
+        content = self.tree("rev-parse", "HEAD^{tree}")
         tests = own_tests(self.tree, self.target, "HEAD")
         if tests and not self.unbuildable and content not in self._tested:
             try:
@@ -62,7 +63,8 @@ class Collector:
         return f"{failed[0].id} fails ({results.error_line(failed[0])[:120]})" if failed else ""
 
     def collect(self) -> Evidence:
-        pin, tip = self.checkout.project.pin, self.tree.commits("-1", "HEAD")[0]
+        pin = self.checkout.project.pin
+        tip = self.tree.commits("-1", "HEAD")[0]
         found = Evidence(
             tip.id,
             own_tests(self.tree, self.target, tip.id),

@@ -78,7 +78,8 @@ def with_tree_linters(pin: Pin, tree: Path, scratch: Path) -> Pin:
     """Return a copy of `pin`, for linting only, with the linter versions that `tree` asks for."""
     if not pin.config.linters:
         return pin
-    locked, asked = locks.versions(pin, "lint"), linter_versions(tree)
+    locked = locks.versions(pin, "lint")
+    asked = linter_versions(tree)
     wanted = {name: version for name, version in asked.items() if name in locked}
     if wanted.items() <= locked.items():
         return pin

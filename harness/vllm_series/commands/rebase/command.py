@@ -43,7 +43,8 @@ class Rebased:
 
 def preview(project: Project, to: str) -> Rebased:
     """Give every patch its verdict in a temporary repository. Only the cache keeps anything."""
-    wanted, checkout = target.find(to, project.pin.config.version), Checkout(project)
+    wanted = target.find(to, project.pin.config.version)
+    checkout = Checkout(project)
     source = base.repository(wanted.as_pin(project.pin.folder))
     with (
         tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
@@ -125,19 +126,22 @@ def _begin(
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
         commits = _old_series(checkout, repo)
         if behaviour:
-            verdicts, logs = survey.by_content(repo, commits), project.report / "logs" / "rebase"
+            verdicts = survey.by_content(repo, commits)
+            logs = project.report / "logs" / "rebase"
             survey.by_behaviour(Project(project.root, pin), repo, verdicts, backend, logs)
         else:
             verdicts = [PatchVerdict.of(commit) for commit in commits]
         progress = Progress(FORMAT, verdicts, repo("rev-parse", "HEAD"), settings=settings)
-        progress.to, progress.day = target.spelling(to), wanted.day
+        progress.to = target.spelling(to)
+        progress.day = wanted.day
         Rebase(stage).save(progress)
     return progress, commits
 
 
 def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[Commit]]:
     """Check the target, the user's resolution, the old series and its settings, all again."""
-    repo, progress = rebase.repo, rebase.load()
+    repo = rebase.repo
+    progress = rebase.load()
     _require_same_target(project, rebase, progress, to)
     known = progress.verdicts
     old = repo.commits(f"--max-count={len(known)}", known[-1].commit) if known else []
@@ -183,7 +187,8 @@ def _follow_settings(project: Project, rebase: Rebase, progress: Progress) -> No
 
 
 def _require_same_target(project: Project, rebase: Rebase, progress: Progress, to: str) -> None:
-    pin, same_words = rebase.pin, target.spelling(to) == progress.to
+    pin = rebase.pin
+    same_words = target.spelling(to) == progress.to
     if same_words and not Path(progress.to).is_absolute():
         return  # A release does not change, and `latest` means the one that was begun.
     now = target.find(to, project.pin.config.version).as_pin(pin.folder)
@@ -207,7 +212,8 @@ def _how(rebase: Rebase, progress: Progress) -> str:
 
 def _advance(rebase: Rebase, progress: Progress, commits: list[Commit]) -> SeriesError | None:
     """Carry patches up to the next conflict, and return the error that describes it."""
-    repo, verdicts = rebase.repo, progress.verdicts
+    repo = rebase.repo
+    verdicts = progress.verdicts
     at = progress.done = survey.carry(repo, commits, verdicts, progress.done)
     progress.head = repo("rev-parse", "HEAD")
     if at < len(commits):

@@ -28,7 +28,8 @@ def take_back(repo: Git, commit: Commit, start: str, how: str) -> str | None:
 
     None means that they backed out of the conflict. `how` is the hint for a refusal.
     """
-    git_dir, name = repo.path / ".git", f'"{commit.subject}"'
+    git_dir = repo.path / ".git"
+    name = f'"{commit.subject}"'
     if uncommitted_in(repo) or (git_dir / "CHERRY_PICK_HEAD").exists():
         raise SeriesError(f"the conflict in {name} is not resolved and committed", how)
     if (git_dir / "sequencer").exists():  # They used `git commit`.
@@ -52,7 +53,8 @@ def take_back(repo: Git, commit: Commit, start: str, how: str) -> str | None:
     # The resolution lasts until the markers are gone. Any later commit is a patch of its own.
     skipped = made[0].subject == _MARK
     count = 0 if skipped else next(n for n, c in enumerate(own, start=1) if not has_markers(c.id))
-    resolution, tip = own[:count], start
+    resolution = own[:count]
+    tip = start
     if resolution:
         message = _message(commit, resolution)
         tip = repo.copy(commit, start, tree=resolution[-1].tree, message=message)

@@ -55,7 +55,9 @@ class PatchVerdict(msgspec.Struct):
         return cls(commit.id, commit.subject, status=trailers.describe_status(commit.message))
 
     def set(self, outcome: Outcome, files: Sequence[str] = (), needs: Sequence[int] = ()) -> None:
-        self.outcome, self.files, self.needs = outcome, list(files), list(needs)
+        self.outcome = outcome
+        self.files = list(files)
+        self.needs = list(needs)
         self.upstream = outcome == Outcome.UPSTREAM or self.upstream_by_behaviour
         why = f"needs patch {console.some([str(n) for n in needs])}" if needs else ", ".join(files)
         self.content = f"{outcome}: {why}" if why else str(outcome)
@@ -89,9 +91,12 @@ def look_ahead(
     repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], first: int
 ) -> None:
     """Give the patches from index `first` their verdicts, and put HEAD back."""
-    start, left_out, at = repo("rev-parse", "HEAD"), LeftOut(repo), first
+    start = repo("rev-parse", "HEAD")
+    left_out = LeftOut(repo)
+    at = first
     while at < len(commits):
-        verdict, needs = verdicts[at], left_out.needed_by(commits[at])
+        verdict = verdicts[at]
+        needs = left_out.needed_by(commits[at])
         count = _try(repo, commits, verdicts, at, with_follow_ups=not needs)
         own = [name for name in verdict.files if name not in needs]
         if own:
@@ -130,7 +135,8 @@ def _try(
 def _merged_together(repo: Git, commits: Sequence[Commit], at: int, files: list[str]) -> int:
     """Count the patches from `at` that HEAD has as a group. Alone, one that a later one edits
     would conflict."""
-    head, parent = repo("rev-parse", "HEAD"), commits[at].parents[0]
+    head = repo("rev-parse", "HEAD")
+    parent = commits[at].parents[0]
     span = f"{commits[at].id}..{commits[-1].id}"
     touching = repo.with_env(GIT_LITERAL_PATHSPECS="1")("rev-list", "--reverse", span, "--", *files)
     follow_ups = set(touching.split()[:_MOST_FOLLOW_UPS])

@@ -50,7 +50,9 @@ class Preloaded:
     """The libraries, and what their import depended on."""
 
     def __init__(self, libraries: list[str]) -> None:
-        self.before, self.read, files = dict(os.environ), set[str](), _open_files()
+        self.before = dict(os.environ)
+        self.read = set[str]()
+        files = _open_files()
         kind: Any = type(os.environ)
         plain_read = kind.__getitem__
 
@@ -102,7 +104,8 @@ class Preloaded:
 
 def _search_path(request: dict[str, Any]) -> list[str]:
     """Return the folders that Python would put first on `sys.path`."""
-    first, cwd = request["args"][0], request["cwd"]
+    first = request["args"][0]
+    cwd = request["cwd"]
     start = {"-c": "", "-m": cwd}.get(first, str(Path(cwd, first).resolve().parent))
     listed = filter(None, request["env"].get("PYTHONPATH", "").split(os.pathsep))
     return [start, *(str(Path(cwd, folder)) for folder in listed)]
@@ -149,7 +152,8 @@ def _execute(args: list[str]) -> None:
         sys.argv = ["-m", *args[2:]]
         runpy._run_module_as_main(args[1])  # type: ignore[attr-defined]  # As `python -m` does.
     else:
-        sys.argv, main.__file__ = args, str(Path(args[0]).absolute())
+        sys.argv = args
+        main.__file__ = str(Path(args[0]).absolute())
         exec(compile(Path(args[0]).read_bytes(), main.__file__, "exec"), vars(main))
 
 
@@ -177,7 +181,9 @@ def _run(args: list[str]) -> NoReturn:
 
 class ForkServer:
     def __init__(self, listener: socket.socket, libraries: Preloaded, launcher: str) -> None:
-        self.listener, self.libraries, self.launcher = listener, libraries, launcher
+        self.listener = listener
+        self.libraries = libraries
+        self.launcher = launcher
         self.selector = selectors.PollSelector()
         self.selector.register(listener, selectors.EVENT_READ)
         self.links: dict[int, socket.socket] = {}

@@ -55,7 +55,8 @@ class Pool(ExitStack):
     def _start(self, real: str, libraries: Sequence[str], env: Mapping[str, str]) -> str:
         # Only this user can open the folder, and so the socket in it.
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="vllm-series-")))
-        address, launcher = str(folder / "socket"), folder / "python"
+        address = str(folder / "socket")
+        launcher = folder / "python"
         client = shlex.join([real, "-I", "-S", str(_HERE / "client.py"), address])
         launcher.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
         launcher.chmod(0o700)

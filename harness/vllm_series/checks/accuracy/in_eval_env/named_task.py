@@ -102,7 +102,9 @@ def _prefer_local_data(spec: dict[str, Any]) -> None:
         folders = [Path(spec["data"], own) for own in names if own and spec["data"]]
         for folder in folders if "data_files" not in options else ():
             if splits := {file.stem: str(file) for file in folder.glob("*.jsonl")}:
-                path, name, options = "json", None, {"data_files": splits}
+                path = "json"
+                name = None
+                options = {"data_files": splits}
                 break
         try:
             return load(path, name, **options)
