@@ -147,6 +147,11 @@ class Unit(Strict, frozen=True):
     needs: dict[str, Needs] = {}
 
 
+class Static(Strict, frozen=True):
+    # Names that the static step cannot find, each with the reason why it is there at run time.
+    accept: dict[str, str] = {}
+
+
 class Engine(Strict, frozen=True):
     """A further engine of the release, on which `test-gpu` repeats the live tests and the gate."""
 
@@ -211,6 +216,7 @@ class Config(Strict, frozen=True):
     environments: dict[Name, Environment] = {}
     backends: dict[Name, Backend] = {}
     unit: Unit = Unit()
+    static: Static = Static()
     live: Live = Live()
     accuracy: Format1Accuracy = Format1Accuracy()
     linters: dict[str, Linter] = {}

@@ -1,0 +1,89 @@
+"""The text of a tree's Python files, to ask where a name is defined or used."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from vllm_series.checks import source
+from vllm_series.system.git import Git
+
+# How many characters on each side of a name a pattern may look at.
+_NEARBY = 100
+
+
+class Sources:
+    def __init__(self, texts: Mapping[str, bytes]) -> None:
+        self.texts = texts
+        self._parsed: dict[str, ast.Module] = {}
+
+    @classmethod
+    def read(cls, tree: Path, paths: Iterable[str]) -> "Sources":
+        return cls({path: (tree / path).read_bytes() for path in paths if (tree / path).is_file()})
+
+    @classmethod
+    def under(cls, tree: Git, folder: str) -> "Sources":
+        return cls.read(tree.path, tree.names("ls-files", "--", f"{folder}/*.py"))
+
+    def module(self, path: str) -> ast.Module:
+        if path not in self._parsed:
+            self._parsed[path] = source.parse(self.texts.get(path))
+        return self._parsed[path]
+
+    @cached_property
+    def _names(self) -> dict[str, set[str]]:
+        return {path: source.names(text) for path, text in self.texts.items()}
+
+    def with_name(self, name: str) -> set[str]:
+        """Return the files that have `name` as a word. It is quick once it has been asked."""
+        return {path for path, names in self._names.items() if name in names}
+
+    def mentioning(self, name: str, pattern: str = r"\b{}\b") -> list[str]:
+        """Return the files that have `name` as a word, or in place of {} in `pattern`."""
+        plain = name.encode(errors="replace")
+        word = re.escape(plain)
+        # A search that starts with plain text is many times quicker, so that one goes first.
+        places = re.compile(word + rb"\b(?<!\w" + word + b")").finditer
+        search = re.compile(pattern.encode().replace(b"{}", word)).search
+        return [
+            path
+            for path, text in self.texts.items()
+            if plain in text
+            and any(search(text, at.start() - _NEARBY, at.end() + _NEARBY) for at in places(text))
+        ]
+
+    @cached_property
+    def _classes(self) -> list[tuple[str, str, set[str]]]:
+        """Each class: its file, its name, and the names in its list of bases."""
+        header = re.compile(rb"class (\w+)(?:\[[^\]]*\])?(?:\(([^:]*?)\))?:")
+        return [
+            (path, name.decode(), set(re.findall(r"\w+", bases.decode(errors="replace"))))
+            for path, text in self.texts.items()
+            for name, bases in header.findall(text)
+        ]
+
+    def defining(self, classes: set[str]) -> set[str]:
+        """Return the files that define a class with one of these names."""
+        return {path for path, name, _ in self._classes if name in classes}
+
+    @cached_property
+    def bases(self) -> dict[str, set[str]]:
+        """For each name of a class, the names in its list of bases."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for _, name, bases in self._classes:
+            found[name] |= bases
+        return dict(found)
+
+    def descendants(self, classes: set[str]) -> set[str]:
+        """Return `classes`, with every class that inherits from one of them."""
+        while more := {name for name, bases in self.bases.items() if bases & classes} - classes:
+            classes = classes | more
+        return classes
+
+    def ancestors(self, classes: set[str]) -> set[str]:
+        """Return `classes`, with everything that one of them inherits from."""
+        while more := {base for name in classes for base in self.bases.get(name, ())} - classes:
+            classes = classes | more
+        return classes

@@ -1,0 +1,73 @@
+"""Reading Python source without running it."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from vllm_series.system.git import Git, decode
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+PACKAGE = "vllm"
+
+# A table for `bytes.translate`, which turns all but letters, digits and _ into spaces.
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
+
+
+def parse(source: bytes | None) -> ast.Module:
+    """A file that is absent, or that does not compile, counts as an empty one."""
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source or b"")
+    return ast.Module([], [])
+
+
+def in_package(path: str) -> bool:
+    return path.startswith(f"{PACKAGE}/") and path.endswith(".py")
+
+
+def module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def stem(path: str) -> str:
+    """Return the last part of a file's module name."""
+    file = PurePosixPath(path)
+    return file.parent.name if file.stem == "__init__" else file.stem
+
+
+def words(name: str) -> list[str]:
+    """Split `SamplingParams` or `sampling_params` into its words, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", name)]
+
+
+def functions(node: ast.Module | ast.ClassDef, owner: str = "") -> Iterator[tuple[str, Function]]:
+    """Yield each function and method with the name of its class, which is "" for none."""
+    pending: list[ast.AST] = list(node.body)
+    while pending:
+        child = pending.pop()
+        if isinstance(child, Function):
+            yield owner, child
+        elif isinstance(child, ast.ClassDef):
+            yield from functions(child, child.name)
+        elif not isinstance(child, ast.expr):
+            pending += ast.iter_child_nodes(child)
+
+
+def changed_lines(repo: Git, old: str, new: str, path: str) -> tuple[set[int], set[int]]:
+    """Return the numbers of the lines that a change takes out of a file, and of those it adds."""
+    options = ("-U0", "--text", "--no-ext-diff", "--no-renames")
+    diff = repo.with_env(GIT_LITERAL_PATHSPECS="1").run("diff", *options, old, new, "--", path)
+    sides: tuple[set[int], set[int]] = (set(), set())
+    for header in re.findall(r"(?m)^@@ -(\S+) \+(\S+) @@", decode(diff.stdout)):
+        for numbers, span in zip(sides, header, strict=True):
+            first, _, count = span.partition(",")
+            numbers.update(range(int(first), int(first) + int(count or 1)))
+    return sides
+
+
+def names(text: bytes) -> set[str]:
+    """Return every word of a text that could be a name."""
+    return set(map(bytes.decode, set(text.translate(_ONLY_WORDS).split())))

@@ -1,0 +1,139 @@
+"""Finding the flaws that a change adds to a tree, and the commit that added each."""
+
+import bisect
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from vllm_series.checkout import scratch
+from vllm_series.checks import source
+from vllm_series.checks.static import definitions
+from vllm_series.checks.static.definitions import Definition
+from vllm_series.checks.static.reading import Flaw, Reading
+from vllm_series.checks.static.ty import Rule
+from vllm_series.pins.pin import Pin
+from vllm_series.pins.project import Project
+from vllm_series.system import console, files
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.git import Git
+
+# The release is searched for the same flaw in at most this many other files.
+_MOST_PRECEDENTS = 30
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """It works in a scratch tree, which it switches from one commit to another."""
+
+    tree: Git
+    pin: Pin
+
+    def _read(self, revision: str) -> Reading:
+        scratch.switch(self.tree, self.tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
+        return Reading(self.tree, self.pin.config.python)
+
+    def _at_risk(self, old: str, new: str, now: Reading) -> tuple[set[str], set[Definition]]:
+        """Return the files that the change may have broken, and what it withdrew."""
+        changed = [path for path in self.tree.changed(old, new) if path.endswith(".py")]
+        paths = set(changed)
+        gone: set[Definition] = set()
+        for path in filter(source.in_package, changed):
+            importers = set(now.package.mentioning(source.stem(path)))
+            if path not in now.package.texts:
+                paths |= importers
+            for one in definitions.withdrawn(self.tree, old, new, path):
+                users = set(now.package.mentioning(one.name))
+                # A package can pass a name on, so that its users never name the module.
+                passed_on = any(user.endswith("__init__.py") for user in users & importers)
+                paths |= users if one.owner or passed_on else users & importers
+                gone.add(one)
+        return paths, gone
+
+    def _flaws(self, now: Reading, paths: Collection[str], gone: set[Definition]) -> list[Flaw]:
+        found = now.flaws(now.diagnostics(paths))
+        seen = set(found)
+        found += [flaw for one in gone for flaw in now.uses_of(one) if flaw not in seen]
+        found = [flaw for flaw in found if flaw.name not in self.pin.config.static.accept]
+        # One mistake of syntax confuses the checker for the rest of the file.
+        unreadable = {path for path in paths if _does_not_parse(self.tree.path / path)}
+        unreadable &= {flaw.path for flaw in found if flaw.rule is Rule.SYNTAX}
+        first = [
+            min((f for f in found if f.path == path and f.rule is Rule.SYNTAX), key=_place)
+            for path in unreadable
+        ]
+        return sorted([*first, *(f for f in found if f.path not in unreadable)], key=_place)
+
+    def worse(self, old: str, new: str, gone: Collection[Definition] = ()) -> list[Flaw]:
+        """Return the flaws of `new` that `old` lacks. Each of the two is a commit or a tree.
+
+        `gone` are further definitions that the change may rely on, from before a rebase.
+        """
+        if not any(path.endswith(".py") for path in self.tree.changed(old, new)):
+            return []
+        now = self._read(new)
+        paths, withdrawn = self._at_risk(old, new, now)
+        withdrawn |= set(gone)
+        if not (found := self._flaws(now, paths, withdrawn)):
+            return []
+        before = self._read(old)
+        paths = {flaw.path for flaw in found} | set(self.tree.changed(old, new, "--diff-filter=D"))
+        for name in {flaw.name for flaw in found if flaw.rule in (Rule.ATTRIBUTE, Rule.MODULE)}:
+            paths.update(before.package.mentioning(name)[:_MOST_PRECEDENTS])
+        known = self._flaws(before, [path for path in paths if path.endswith(".py")], withdrawn)
+        # What the release does in any file is taken to work, or at least to be upstream's fault.
+        usual = {flaw.message for flaw in known if flaw.rule not in (Rule.SYNTAX, Rule.NAME)}
+        moved = {f.message for f in known if f.path not in now.package.texts}
+        return [f for f in found if f not in known and f.message not in usual | moved]
+
+    def blame(
+        self, base: str, commits: Sequence[str], flaws: Sequence[Flaw]
+    ) -> list[tuple[int, Flaw]]:
+        """Pair each flaw of the last commit with the number of the commit that brought it."""
+        now = self._read(commits[-1])
+        _, gone = self._at_risk(base, commits[-1], now)
+
+        @cache
+        def at(index: int) -> list[Flaw]:
+            return self._flaws(self._read(commits[index]), {flaw.path for flaw in flaws}, gone)
+
+        def first_with(flaw: Flaw) -> int:
+            return bisect.bisect_left(range(len(commits) - 1), True, key=lambda n: flaw in at(n))
+
+        return [(first_with(flaw) + 1, flaw) for flaw in flaws]
+
+
+def _place(flaw: Flaw) -> tuple[str, int]:
+    return flaw.path, flaw.line
+
+
+def _does_not_parse(path: Path) -> bool:
+    return path.is_file() and not source.parse(path.read_bytes()).body
+
+
+@contextmanager
+def examiner(repo: Git, project: Project) -> Iterator[Examiner]:
+    """Yield an examiner for the commits and trees of `repo`. The caller holds the pin's lock."""
+    with scratch.tree(repo, project.work / "trees" / "static", keep=True) as tree:
+        tree("config", "core.sparseCheckout", "true")
+        files.write(tree.path / ".git/info/sparse-checkout", "*.py\n*.pyi\n")
+        yield Examiner(tree, project.pin)
+
+
+def how_to_accept(pin: Pin) -> str:
+    return (
+        f"If a name is really there at run time, list it under [static.accept] in {pin.file}, "
+        "with the reason."
+    )
+
+
+def require_sound(repo: Git, project: Project, base: str, tree: str) -> None:
+    """Refuse to ship a `tree` whose package has flaws that `base` lacks."""
+    with examiner(repo, project) as own:
+        flaws = [flaw for flaw in own.worse(base, tree) if source.in_package(flaw.path)]
+    if flaws:
+        raise SeriesError(
+            f"the patched code does not hold together:{console.bullets(map(str, flaws))}",
+            f"Mend that in the checkout, and run this again. {how_to_accept(project.pin)}",
+        )

@@ -1,0 +1,195 @@
+"""One state of a tree: which of ty's diagnostics are real there, and what ty cannot see.
+
+ty goes by declared types, and vLLM often does more than it declares. Each test here sets aside one
+way in which working code looks broken. docs/regressions.md lists them.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_series.checks import source
+from vllm_series.checks.package import Sources
+from vllm_series.checks.static import definitions, ty
+from vllm_series.checks.static.definitions import Definition
+from vllm_series.checks.static.ty import Diagnostic, Rule
+from vllm_series.system.git import Git
+
+_IMPORTS = (Rule.MODULE, Rule.IMPORTED_NAME)
+_ATTRIBUTES = (Rule.ATTRIBUTE, Rule.ATTRIBUTE_OF_SOME)
+# Outside the package, code passes wrong arguments on purpose, and uses mocks.
+_EVERYWHERE = (Rule.SYNTAX, Rule.NAME, *_IMPORTS)
+# For each rule, the exception that shows that the author expects the thing to be missing.
+_EXPECTED = {
+    Rule.NAME: {"NameError"},
+    **{rule: {"ImportError", "ModuleNotFoundError"} for rule in _IMPORTS},
+    **{rule: {"AttributeError"} for rule in _ATTRIBUTES},
+}
+_BUILD_FILES = ("setup.py", "CMakeLists.txt", "cmake", ".gitignore")
+
+
+@dataclass(frozen=True)
+class Flaw:
+    path: str
+    rule: Rule
+    # The name that is missing, or else the whole message.
+    name: str
+    line: int = field(compare=False)
+    message: str = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.message}"
+
+
+def _around(module: ast.Module, line: int) -> list[ast.AST]:
+    """Return the nodes that take up part of a line, outermost first."""
+    found = []
+    pending: list[ast.AST] = [module]
+    while pending:
+        found.append(node := pending.pop(0))
+        pending += (
+            child
+            for child in ast.iter_child_nodes(node)
+            if getattr(child, "lineno", line) <= line <= getattr(child, "end_lineno", line)
+        )
+    return found
+
+
+def _is_guarded(nodes: Sequence[ast.AST], rule: Rule, name: str, line: int) -> bool:
+    """Whether the code around a line catches the error, or first asks if the name is there."""
+    for node in nodes:
+        caught: list[ast.expr | None] = []
+        if isinstance(node, ast.Try) and line < min((h.lineno for h in node.handlers), default=0):
+            caught += [handler.type for handler in node.handlers]
+        elif isinstance(node, ast.With):
+            caught += [item.context_expr for item in node.items]
+        named = set(re.findall(r"\w+", " ".join(map(ast.unparse, filter(None, caught)))))
+        if named & _EXPECTED.get(rule, set()):
+            return True
+        if rule in _ATTRIBUTES and isinstance(node, source.Function):
+            return bool(re.search(rf"(has|get)attr\([^\n]*'{re.escape(name)}'", ast.unparse(node)))
+    return False
+
+
+class Reading:
+    def __init__(self, tree: Git, python: str) -> None:
+        """Read the scratch `tree` as it stands. It must stay so while this is used."""
+        self._tree = tree
+        self._python = python
+        self.package = Sources.under(tree, source.PACKAGE)
+
+    def _is_defined(self, name: str, classes: set[str] | None = None) -> bool:
+        """Whether one of `classes` defines `name`. With None, any class or module counts."""
+        paths = set(self.package.mentioning(name, r"(def|class|as) {}\b|\b{}\s*[:=,]"))
+        if classes is not None:
+            paths &= self.package.defining(classes)
+        return any(
+            one.name == name and (classes is None or one.owner in classes)
+            for path in sorted(paths, key=lambda path: len(self.package.texts[path]))
+            for one in definitions.of(self.package.module(path))
+        )
+
+    def _is_set_from_outside(self, name: str) -> bool:
+        by_dot = r"(?<!\bself)\.{}\s*=[^=]"
+        by_text = r"(setattr\w*|register_\w+)\(\s*([\w.]+,\s*)?['\"]{}['\"]"
+        return bool(self.package.mentioning(name, f"{by_dot}|{by_text}"))
+
+    def _lacks_attribute(self, found: Diagnostic, name: str, nodes: Sequence[ast.AST]) -> bool:
+        named = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name]
+        if not any(isinstance(node.ctx, ast.Load) for node in named):
+            return False
+        if self._is_set_from_outside(name):
+            return False
+        owners = found.quoted & self.package.bases.keys()
+        if found.rule is Rule.ATTRIBUTE_OF_SOME:
+            return bool(owners) and not self._is_defined(name)
+        if not owners:  # A module, or a type of Python's own, which may be wrongly declared.
+            is_ours = source.PACKAGE in found.quoted
+            return is_ours and not self._is_built(name)
+        # An object may be of a subclass, and a mixin relies on the other bases of its subclasses.
+        return not self._is_defined(name, self.package.ancestors(self.package.descendants(owners)))
+
+    def _is_built(self, name: str) -> bool:
+        """Whether the build makes or downloads a module of this name, which no tree holds."""
+        query = ("grep", "-qE", f"vllm[./]([[:alnum:]_]+[./])*{name}\\b", "HEAD", "--")
+        return self._tree.succeeds(*query, *_BUILD_FILES)
+
+    def _lacks_import(self, path: str, rule: Rule, name: str, nodes: Sequence[ast.AST]) -> bool:
+        statement = next((n for n in nodes if isinstance(n, ast.ImportFrom)), None)
+        parts = name.split(".")
+        if statement:
+            start = path.split("/")[: -statement.level] if statement.level else []
+            parts = [*start, *filter(None, (statement.module or "").split("."))]
+            if rule is Rule.IMPORTED_NAME:
+                parts.append(name)
+        if parts[:1] != [source.PACKAGE]:
+            return False
+        there = (Path(self._tree.path, *parts[:end]) for end in range(2, len(parts) + 1))
+        absent = next((p for p in there if not (p.is_dir() or p.with_suffix(".py").exists())), None)
+        return not (absent and self._is_built(absent.name))
+
+    def _flaw(self, found: Diagnostic, files: Sources) -> Flaw | None:
+        if found.rule not in _EVERYWHERE and not source.in_package(found.path):
+            return None
+        line = found.end[0] if found.rule in _ATTRIBUTES else found.start[0]
+        name = found.message
+        if found.rule in _EXPECTED:
+            text = files.texts[found.path].splitlines()[found.end[0] - 1]
+            before = text.decode("utf-8-sig", errors="replace")[: found.end[1] - 1]
+            pattern = r"[\w.]*$" if found.rule is Rule.MODULE else r"\w*$"
+            name = re.findall(pattern, before)[0]
+        nodes = _around(files.module(found.path), line)
+        if _is_guarded(nodes, found.rule, name, line):
+            return None
+        if found.rule in _IMPORTS and not self._lacks_import(found.path, found.rule, name, nodes):
+            return None
+        if found.rule in _ATTRIBUTES and not self._lacks_attribute(found, name, nodes):
+            return None
+        if found.rule not in _EXPECTED and "object" in found.quoted:
+            return None  # A mixin passes its arguments on to a class that it does not know.
+        rule = Rule.ATTRIBUTE if found.rule in _ATTRIBUTES else found.rule
+        return Flaw(found.path, rule, name, line, found.message)
+
+    def diagnostics(self, paths: Collection[str]) -> list[Diagnostic]:
+        present = [path for path in sorted(paths) if (self._tree.path / path).is_file()]
+        return ty.check(self._tree.path, present, self._python)
+
+    def flaws(self, diagnostics: Sequence[Diagnostic]) -> list[Flaw]:
+        files = Sources.read(self._tree.path, {found.path for found in diagnostics})
+        return [flaw for found in diagnostics if (flaw := self._flaw(found, files))]
+
+    def uses_of(self, gone: Definition) -> Iterator[Flaw]:
+        """Yield the reads of an attribute that nothing defines any more, whatever ty knows.
+
+        A library may have an attribute of the same name. So the object must be `self`, or be named
+        after the class that had the attribute, as `model_config` is after `ModelConfig`.
+        """
+        name = gone.name
+        if not gone.owner or self._is_defined(name) or self._is_set_from_outside(name):
+            return
+        for path in self.package.mentioning(name, r"\.{}\b"):
+            module = self.package.module(path)
+            for node in ast.walk(module):
+                if not (isinstance(node, ast.Attribute) and node.attr == name):
+                    continue
+                line = node.end_lineno or node.lineno
+                nodes = _around(module, line)
+                if self._may_be(node.value, gone.owner, nodes) and not _is_guarded(
+                    nodes, Rule.ATTRIBUTE, name, line
+                ):
+                    message = f"`{gone.owner}.{name}` is gone, and nothing else defines `{name}`"
+                    yield Flaw(path, Rule.ATTRIBUTE, name, line, message)
+
+    def _may_be(self, value: ast.expr, owner: str, nodes: Sequence[ast.AST]) -> bool:
+        match value:
+            case ast.Name("self"):
+                own = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+                return owner in self.package.ancestors(own)
+            case ast.Name(called) | ast.Attribute(attr=called):
+                words = source.words(called)
+                return bool(words) and all(
+                    any(whole.startswith(word) for whole in source.words(owner)) for word in words
+                )
+        return False
