@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from vllm_series.checks.accuracy import gate, plan
 from vllm_series.checks.accuracy.observe import Observer
+from vllm_series.checks.blame import search
 from vllm_series.patchfiles import series
 from vllm_series.pins.gate import Comparison, Expect
 from vllm_series.report.results import Accuracy, Basis, Claim, Status
@@ -23,29 +24,6 @@ class Bisection:
     # The claim that fails with the last of them.
     claim: Claim
     notes: list[str] = field(default_factory=list)
-
-
-def search(count: int, judge: Callable[[int], bool | None]) -> list[int]:
-    """Return the suspects among patches 1 to `count`, given that the whole series is bad.
-
-    `judge` says whether the series up to a patch is good, or None if that cannot be told.
-    """
-    good = 0
-    bad = count
-    skipped = set[int]()
-    while untried := [n for n in range(good + 1, bad) if n not in skipped]:
-        number = untried[len(untried) // 2]
-        # A fault that stops a server seldom lasts only one patch, so move away from it.
-        if skipped & {number - 1, number + 1}:
-            number = untried[len(untried) // 4 if len(skipped) % 2 else -1 - len(untried) // 4]
-        verdict = judge(number)
-        if verdict is None:
-            skipped.add(number)
-        elif verdict:
-            good = number
-        else:
-            bad = number
-    return list(range(good + 1, bad + 1))
 
 
 def _failed(observer: Observer, found: Accuracy) -> tuple[Comparison, Claim] | None:
