@@ -55,6 +55,7 @@ def rows(repo: Git, commits: Sequence[Commit], report: Report, harness: str) -> 
             names = trailers.live_cases(commit.message)
             row.live = _among(live.cases, names)
             row.live_before = _among(live.unpatched, names)
+        row.blamed = [case for step in report.steps for case in step.cases if case.patch == number]
         found.append(row)
     return found
 

@@ -18,10 +18,10 @@ def _cases(step: Step) -> list[Case]:
         cases.append(Case(claim.name, outcome, detail="\n".join(lines)))
     # JUnit has no word for inconclusive, and CI systems take a skip for a pass. So a step that did
     # not pass always shows a failure.
-    passed = step.status == Status.PASSED
-    if not cases or not (passed or failures(cases)):
+    if not cases or not (step.holds or failures(cases)):
         detail = f"{step.detail}\n{step.status}: {step.summary}"
-        cases.append(Case(step.name, Status.of(passed), step.seconds, detail))
+        outcome = step.status if step.holds else Status.FAILED
+        cases.append(Case(step.name, outcome, step.seconds, detail))
     return cases
 
 

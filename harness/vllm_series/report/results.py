@@ -32,8 +32,10 @@ class Case(Struct, frozen=True):
     outcome: Status
     seconds: float = 0.0
     detail: str = ""
-    # Whether the pin says why this skipped test cannot run here.
+    # Whether it is known why this skipped test cannot run here.
     excused: bool = False
+    # For a failure, the number of the patch that is to blame, or 0 if that is not known.
+    patch: int = 0
 
 
 class Difference(Struct, frozen=True):
@@ -114,6 +116,9 @@ class StepKind(StrEnum):
     UNIT = "unit"
     GPU_UNIT = "gpu unit"
     LIVE = "live"
+    STATIC = "static"
+    UPSTREAM = "upstream"
+    API = "api"
     OTHER = "other"
 
 
@@ -132,6 +137,25 @@ class Step(Struct):
     reused: str = ""
     unpatched_reused: str = ""
     kind: StepKind = StepKind.OTHER
+    # The test files that there was no time for, each with the reason why it was chosen.
+    left_out: dict[str, str] = {}
+    # Whether it was skipped because it had nothing that it could test. That fails no run.
+    excused: bool = False
+
+    @property
+    def holds(self) -> bool:
+        return self.status == Status.PASSED or self.excused
+
+
+class Reach(Struct, frozen=True):
+    """Which of a patch's new statements in the package were executed by a test or a probe."""
+
+    statements: int
+    executed: int
+    # Whether any of its code ran, apart from what merely importing its files runs.
+    reached: bool
+    # For each file, the first lines of the statements that were not executed.
+    missed: dict[str, list[int]] = {}
 
 
 class PatchResult(Struct):
@@ -147,10 +171,14 @@ class PatchResult(Struct):
     # Its live cases on the whole series, and on the unpatched release.
     live: list[Case] = []
     live_before: list[Case] = []
+    # The failures of other steps that were traced to it.
+    blamed: list[Case] = []
+    # None if that was not measured, or if it adds no Python statement to the package.
+    reach: Reach | None = None
 
     @property
     def failed(self) -> bool:
-        return bool(failures([*self.tests, *self.live]))
+        return bool(failures([*self.tests, *self.live, *self.blamed]))
 
 
 class Report(Struct):

@@ -37,7 +37,7 @@ _READ_NATIVELY = (
 # Variables that a copy applies itself, or that only the shell sets.
 _FREE = {"PYTHONPATH", "PYTHONUNBUFFERED", "OLDPWD", "PWD", "SHLVL", "_"}
 # The harness marks each child with these. A library that copies the environment "reads" them.
-_OURS = ("SERIES_LEASH_", "SPT_NOENV")
+_OURS = ("SERIES_LEASH_", "SERIES_REACHED", "SPT_NOENV")
 _MOST_FILES = 250
 
 

@@ -1,0 +1,1 @@
+"""Which of a series' new lines the tests and the probes execute."""
