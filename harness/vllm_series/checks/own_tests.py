@@ -124,7 +124,7 @@ def _spread(module: _Module, changed: set[str]) -> set[str]:
     return changed
 
 
-def _is_test_file(path: str) -> bool:
+def is_test_file(path: str) -> bool:
     return re.fullmatch(r"test_.*\.py|.*_test\.py", PurePosixPath(path).name) is not None
 
 
@@ -206,7 +206,7 @@ def own_tests(repo: Git, old: str, new: str) -> list[str]:
             pending += _users(after, path, offered)
     return [
         f"{path}::{test}"
-        for path in sorted(filter(_is_test_file, affected))
+        for path in sorted(filter(is_test_file, affected))
         for test in dict.fromkeys(module_at(path).tests)
         if test in affected[path]
     ]

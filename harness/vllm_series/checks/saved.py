@@ -42,6 +42,10 @@ class Store:
         entry = _read(cache.root() / "results" / kind / key, value_type)
         return entry.value if entry else None
 
+    def reusable(self, kind: str, key: str, value_type: type[T]) -> T | None:
+        """Return the saved result that `get` would reuse, if there is one."""
+        return None if self.fresh or not self.keys_are_whole() else self.peek(kind, key, value_type)
+
     def get(
         self,
         kind: str,

@@ -12,7 +12,7 @@ from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process, slots
 
-_PLUGIN = Path(__file__).with_name("pytest_plugin")
+PLUGINS = Path(__file__).with_name("pytest_plugin")
 
 
 def _outermost(names: Sequence[str]) -> list[str]:
@@ -34,7 +34,7 @@ def _pytest(
     env = runtime.test_environ()
     listing = log.with_suffix(".json")
     listing.unlink(missing_ok=True)
-    env["PYTHONPATH"] += f"{os.pathsep}{_PLUGIN}"
+    env["PYTHONPATH"] += f"{os.pathsep}{PLUGINS}"
     args = [
         "-p",
         "series_selection",

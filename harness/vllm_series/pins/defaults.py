@@ -18,15 +18,33 @@ class GpuGate(Strict, frozen=True):
 
 class NewPin(Strict, frozen=True):
     requirements: list[str]
-    upstream_tests: list[str]
     test_packages: list[str]
     eval_packages: list[str]
+    # Tests for every new pin to list. We ship none: `check` chooses them for each series.
+    upstream_tests: list[str] = []
     test_serve_args: list[str] = []
     live_cases: list[str] = []
     build_requirements: list[str] = []
     toolkit: list[str] = []
     # For a requirement that the package index can no longer meet, the one to use in its place.
     withdrawn: dict[str, str] = {}
+
+
+class Budget(Strict, frozen=True):
+    """Limits on upstream's tests, in seconds. For the first two, 0 is no limit."""
+
+    seconds: float = 0
+    per_file: float = 0
+    per_test: float = 0
+
+
+class UpstreamTests(Strict, frozen=True):
+    cpu: Budget
+    gpu: Budget
+    # Text by which a test file shows that it needs a card, or a whole model.
+    needs_card: list[str] = []
+    # Models by their Hub ids. For each, its config.json, or nothing for that of the usual model.
+    stand_ins: dict[str, dict[str, object]] = {}
 
 
 class BenchDefaults(Strict, frozen=True):
@@ -42,6 +60,8 @@ class Defaults(Strict, frozen=True):
     new_pin: NewPin
     bench: BenchDefaults
     image: str = ""
+    # Where a project's own file lacks this, the shipped one's applies.
+    upstream_tests: UpstreamTests | None = None
     # How to test a vLLM that is installed for the CPU, where the pin has no CPU backend to say.
     cpu_env: dict[str, str] = {}
     cpu_test_serve_args: list[str] = []

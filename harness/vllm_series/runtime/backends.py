@@ -62,6 +62,14 @@ def default_backend(pin: Pin) -> str:
     return for_cpu
 
 
+def is_for_gpu(pin: Pin, backend: BackendChoice) -> bool:
+    """Say where a backend would run, without building it."""
+    if isinstance(backend, InstalledPython):
+        installed.require_version(pin, backend.path)
+        return installed.device(backend.path) != "cpu"
+    return isinstance(pin.backend(backend or default_backend(pin)), Cuda)
+
+
 def build(pin: Pin, tree: Git, backend_name: BackendChoice) -> Runtime:
     """Make whatever `tree` lacks in order to run. A change to Python files needs nothing made."""
     scratch.date_by_content(tree)

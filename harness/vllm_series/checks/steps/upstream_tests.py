@@ -1,0 +1,86 @@
+"""The step that runs those of upstream's tests which bear on the series."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from vllm_series.checks import blame, setting
+from vllm_series.checks.own_tests import own_tests
+from vllm_series.checks.steps.run import Run
+from vllm_series.checks.steps.step import Result, Slots, StepSpec
+from vllm_series.checks.upstream.setup import UpstreamSetup
+from vllm_series.checks.upstream.trial import Trial, Tried
+from vllm_series.report.results import Case, Status, StepKind, failures
+from vllm_series.runtime import backends
+from vllm_series.system import console, hints
+
+# Finding the patch to blame runs the tests several times, so it is done for only this many.
+_MOST_BLAMED = 20
+
+
+def _blamed(run: Run, trial: Trial, cases: list[Case]) -> list[Case]:
+    # One test of each file goes first, as different files tend to have different causes.
+    failed = [case.id for case in failures(cases)]
+    firsts = {test.partition("::")[0]: test for test in reversed(failed)}
+    tests = list(dict.fromkeys([*firsts.values(), *failed]))[:_MOST_BLAMED]
+    with console.progress("Finding the patches to blame"), run.earlier("upstream") as built_at:
+
+        def failing_at(number: int) -> dict[str, bool]:
+            runtime = run.pool.runtime(run.sharing(built_at(number)))
+            return trial.repeat(runtime, tests, f"patch-{number}")
+
+        patches = blame.each(len(run.snapshot.history), tests, failing_at)
+    return [replace(case, patch=patches.get(case.id, 0)) for case in cases]
+
+
+def summary(tried: Tried) -> str:
+    counts = {status: sum(case.outcome == status for case in tried.cases) for status in Status}
+    parts = [f"{counts[Status.PASSED]} passed", f"{counts[Status.FAILED]} broken"]
+    if counts[Status.SKIPPED]:
+        parts.append(f"{counts[Status.SKIPPED]} cannot run here")
+    if tried.left_out:
+        parts.append(f"{console.count(len(tried.left_out), 'file')} left for lack of time")
+    return ", ".join(parts)
+
+
+def step(*, thorough: bool) -> StepSpec:
+    def setup(run: Run) -> UpstreamSetup:
+        return UpstreamSetup(run.project, run.patched.on_gpu)
+
+    def inputs(run: Run, _logs: Path) -> list[str]:
+        runner = setup(run).runner(run.inputs, [])
+        return [run.snapshot.base, repr((setup(run).settings, runner, thorough))]
+
+    def perform(run: Run, logs: Path) -> Result:
+        series = run.snapshot
+        if not (chosen := setup(run).choose(series.repo, series.base, series.tip.id)):
+            return Result.nothing_to_do("none bears on the series")
+        runner = setup(run).runner(run.inputs, own_tests(series.repo, series.base, series.tip.id))
+        release = run.pool.runtime(run.sharing(run.unpatched))
+        key = setting.key(run.inputs, run.pin, run.unpatched) + series.base
+        trial = Trial(runner, setup(run).budget(thorough=thorough), logs, run.store, release, key)
+        patched = run.pool.runtime(run.tracer.recording(run.sharing(run.patched), logs))
+        workers = patched.capacity() if thorough else max(1, patched.capacity() // 2)
+        with console.progress("Upstream's tests"):
+            tried = trial.run(patched, chosen, workers)
+        if failures(tried.cases):
+            cases = _blamed(run, trial, tried.cases)
+            return Result(Status.FAILED, summary(tried), cases=cases, left_out=tried.left_out)
+        if not any(case.outcome == Status.PASSED for case in tried.cases):
+            found = Result.nothing_to_do("none of those chosen can run here", tried.cases)
+            return replace(found, left_out=tried.left_out)
+        return Result(Status.PASSED, summary(tried), cases=tried.cases, left_out=tried.left_out)
+
+    def explain(run: Run) -> list[str]:
+        series = run.snapshot
+        planned = UpstreamSetup(run.project, backends.is_for_gpu(run.pin, run.backend))
+        chosen = planned.choose(series.repo, series.base, series.tip.id)
+        lines = [f"{one.path}: {one.reason}" for one in chosen]
+        if chosen and (seconds := planned.budget(thorough=thorough).seconds):
+            everything = hints.option("thorough", True)
+            lines.insert(0, f"In this order, for {seconds:g} s; {everything} runs them all.")
+        return lines or ["None bears on the series."]
+
+    return StepSpec(
+        "upstream tests", perform, inputs, Slots.SHARED, StepKind.UPSTREAM, explain=explain
+    )

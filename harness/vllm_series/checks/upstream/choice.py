@@ -1,0 +1,181 @@
+"""Ranking upstream's test files by how much they bear on a change. Nothing is run.
+
+Each touched definition ranks the files by the clues that lead from it to them. A clue that fits few
+files counts for more than one that fits many. The rankings are then merged, so that every
+definition has its best files near the front.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
+
+from vllm_series.checks import source
+from vllm_series.checks.own_tests import is_test_file
+from vllm_series.checks.package import Sources
+from vllm_series.checks.upstream import ci_map, touched
+from vllm_series.checks.upstream.touched import Symbol
+from vllm_series.system.git import Git
+
+# What a clue counts for, beside one that leads straight from the touched definition.
+_THROUGH_CALLER = 0.6
+_THROUGH_HELPER = 0.8
+_MAP = 0.3
+# What is left of a file's score if it looks as if most of it cannot run here.
+_UNLIKELY_TO_RUN = 0.4
+_CALLER_HOPS = 2
+_MOST_CALLERS = 12
+# Each definition chooses at most this many files, and none with less than this share of its best.
+_MOST_FILES = 60
+_LEAST_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Chosen:
+    path: str
+    reason: str
+    # Within the file, the tests that have one of these names go first.
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Clue:
+    files: Collection[str]
+    reason: str
+    weight: float = 1
+
+
+class _Suite:
+    """The tests of a tree, with the clues that lead to them."""
+
+    def __init__(self, tree: Git, package: Sources) -> None:
+        self._stems = Counter(map(source.stem, package.texts))
+        self.sources = Sources.under(tree, "tests")
+        self.files = set(filter(is_test_file, self.sources.texts))
+        self.areas = ci_map.read(tree.path)
+        self.with_name = cache(self.sources.with_name)
+        self.users_of_helper = cache(self._users_of_helper)
+        self.importing = cache(self._importing)
+        self.by_path = cache(self._by_path)
+
+    def _users_of_helper(self, path: str) -> set[str]:
+        """Return the test files that get the fixtures of a module, or seem to import it."""
+        folder = PurePosixPath(path).parent
+        within = {file for file in self.files if file.startswith(f"{folder}/")}
+        if source.stem(path) == "conftest":
+            return within
+        stem = source.stem(path)
+        spellings = (f"{folder.name}.{stem} import".encode(), f"from .{stem} import".encode())
+        near = (within | self.with_name(folder.name)) & self.with_name(stem) & self.files
+        return {file for file in near if any(s in self.sources.texts[file] for s in spellings)}
+
+    def _importing(self, path: str) -> set[str]:
+        module = source.module_name(path)
+        package, _, stem = module.rpartition(".")
+        spellings = (module.encode(), f"from {package} import {stem}".encode())
+        texts = self.sources.texts
+        return {file for file in self.with_name(stem) if any(s in texts[file] for s in spellings)}
+
+    def _by_path(self, path: str) -> list[_Clue]:
+        stem = source.stem(path)
+        folder = f"tests/{PurePosixPath(path).parent.relative_to(source.PACKAGE)}".rstrip("/.")
+        beside = {file for file in self.files if file.rpartition("/")[0] == folder}
+        alike = {file for file in self.files if stem in file.rpartition("/")[2]}
+        if self._stems[stem] > 1:  # Such as `utils`, which says nothing without its folder.
+            alike = {file for file in alike if f"/{PurePosixPath(path).parent.name}/" in file}
+        mapped = tuple(t for a in self.areas if path.startswith(a.sources) for t in a.tests)
+        listed = {file for file in self.files if file.startswith(mapped)}
+        return [
+            _Clue(alike, f"is named after {path}", 0.7),
+            _Clue(beside, f"is in the folder that mirrors {path}", 0.5),
+            _Clue(listed, f"is mapped to {path} by upstream's CI", _MAP),
+        ]
+
+    def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
+        """Yield the clues from a file's own text. A file may also be a helper of other files."""
+        importing = self.importing(symbol.path)
+        owning = self.with_name(symbol.owner) if symbol.owner else set()
+        named = self.with_name(symbol.called_as) if symbol.called_as else set()
+        texts = self.sources.texts
+        calling = {file for file in named if f"{symbol.called_as}(".encode() in texts[file]}
+        yield _Clue(calling & (importing | owning), f"calls {symbol}", 1.5)
+        yield _Clue(named & (importing | owning), f"uses {symbol}")
+        yield _Clue(named, f"has the name {symbol.called_as}", 0.5)
+        yield _Clue(owning, f"uses {symbol.owner}", 0.5)
+        yield _Clue(importing, f"imports {symbol.path}", 0.5)
+
+    def scores(self, clues: Collection[_Clue]) -> dict[str, tuple[float, str]]:
+        """Return the sum of the clues for each test file, with the reason of the strongest."""
+        totals: dict[str, float] = defaultdict(float)
+        best: dict[str, tuple[float, str]] = {}
+        for clue in clues:
+            shares = {
+                user: _THROUGH_HELPER
+                for helper in set(clue.files) - self.files
+                if helper.count("/") > 1  # Nearly every test has the helpers at the top.
+                for user in self.users_of_helper(helper)
+            }
+            shares |= dict.fromkeys(self.files & set(clue.files), 1)
+            rarity = math.log((len(self.files) + 1) / len(shares)) if shares else 0
+            for file, share in shares.items():
+                totals[file] += (score := clue.weight * share * rarity)
+                reason = clue.reason if share == 1 else f"has a helper that {clue.reason}"
+                best[file] = max(best.get(file, (0, "")), (score, reason))
+        return {file: (total, best[file][1]) for file, total in totals.items()}
+
+
+def _through_callers(
+    suite: _Suite, callers: touched.Callers, symbol: Symbol
+) -> dict[str, tuple[float, str]]:
+    """Score each file by the one caller that it is closest to."""
+    found: dict[str, tuple[float, str]] = {}
+    seen = {symbol}
+    nearest = [symbol]
+    for hop in range(1, _CALLER_HOPS + 1):
+        further = {caller for one in nearest for caller in callers.of(one)} - seen
+        nearest = sorted(further, key=lambda one: (one.path != symbol.path, one))[:_MOST_CALLERS]
+        seen |= further
+        for caller in nearest:
+            for file, (score, reason) in suite.scores(list(suite.by_use(caller))).items():
+                clue = (score * _THROUGH_CALLER**hop, f"{reason}, which leads to {symbol}")
+                found[file] = max(found.get(file, clue), clue)
+    return found
+
+
+def rank(tree: Git, old: str, new: str, unlikely: Collection[str] = ()) -> list[Chosen]:
+    """Return the test files of `tree`, which holds `new`, that bear on the change from `old`.
+
+    A file with one of the texts in `unlikely` probably needs what this machine lacks.
+    """
+    if not (symbols := touched.by_change(tree, old, new)):
+        return []
+    package = Sources.under(tree, source.PACKAGE)
+    suite = _Suite(tree, package)
+    callers = touched.Callers(package)
+    heavy = {f for f in suite.files if any(t.encode() in suite.sources.texts[f] for t in unlikely)}
+    in_file = Counter(symbol.path for symbol in symbols)
+    priority: dict[str, float] = defaultdict(float)
+    reasons: dict[str, tuple[float, str]] = {}
+    names: dict[str, set[str]] = defaultdict(set)
+    for symbol in symbols:
+        direct = suite.scores([*suite.by_use(symbol), *suite.by_path(symbol.path)])
+        indirect = _through_callers(suite, callers, symbol)
+        scores = {}
+        for file in direct.keys() | indirect.keys():
+            parts = [side[file] for side in (direct, indirect) if file in side]
+            total = sum(score for score, _ in parts) * (_UNLIKELY_TO_RUN if file in heavy else 1)
+            scores[file] = (total, max(parts)[1])
+        ranked = sorted(scores, key=lambda file: (-scores[file][0], file))[:_MOST_FILES]
+        for place, file in enumerate(ranked, start=1):
+            share = scores[file][0] / (scores[ranked[0]][0] or 1)
+            if share >= _LEAST_SHARE:
+                # The definitions of one file mostly choose the same tests, so each counts less.
+                priority[file] += share**2 / math.sqrt(place * in_file[symbol.path])
+                reasons[file] = max(reasons.get(file, scores[file]), scores[file])
+                names[file] |= {symbol.called_as} - {""}
+    return [
+        Chosen(file, f"it {reasons[file][1]}", tuple(sorted(names[file])))
+        for file in sorted(priority, key=lambda file: (-priority[file], file))
+    ]

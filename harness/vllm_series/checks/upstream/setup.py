@@ -1,0 +1,51 @@
+"""How a project runs upstream's tests on this machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from vllm_series.checks.inputs import Inputs
+from vllm_series.checks.upstream import choice, stand_ins
+from vllm_series.checks.upstream.choice import Chosen
+from vllm_series.checks.upstream.runner import Runner
+from vllm_series.pins.defaults import Budget, UpstreamTests
+from vllm_series.pins.project import Project, shipped_defaults
+from vllm_series.runtime import models
+from vllm_series.system.git import Git
+
+
+@dataclass(frozen=True)
+class UpstreamSetup:
+    project: Project
+    on_gpu: bool
+
+    @property
+    def settings(self) -> UpstreamTests:
+        found = self.project.defaults.upstream_tests or shipped_defaults().upstream_tests
+        assert found
+        return found
+
+    def budget(self, *, thorough: bool) -> Budget:
+        usual = self.settings.gpu if self.on_gpu else self.settings.cpu
+        return replace(usual, seconds=0, per_file=0) if thorough else usual
+
+    def choose(self, tree: Git, old: str, new: str) -> list[Chosen]:
+        """Return the files to run, best first. `tree` holds `new`."""
+        ranked = choice.rank(tree, old, new, () if self.on_gpu else self.settings.needs_card)
+        skip = {*tree.changed(old, new, "--diff-filter=A"), *self._listed}
+        return [chosen for chosen in ranked if chosen.path not in skip]
+
+    @property
+    def _listed(self) -> list[str]:
+        """The tests that other steps run, and those that the pin rules out."""
+        unit = self.project.pin.config.unit
+        return [name.rstrip("/") for name in (*unit.upstream, *unit.gpu, *unit.unavailable)]
+
+    def runner(self, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
+        """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
+        variables = {}
+        if not self.on_gpu:
+            model = inputs.copy(models.fetch(self.project.model), self.project.model)
+            variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings.stand_ins))
+        return Runner(self.project.pin.config.unit.folder, [*own_tests, *self._listed], variables)
