@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from vllm_series.system.formats import Strict
 
@@ -28,6 +28,16 @@ class Comparison(Strict, frozen=True):
     patch: str = ""
 
 
+class ApiDifference(Strict, frozen=True):
+    """Replies that the series means to change. Both lists hold patterns, in which * is any text."""
+
+    # The probes, as in "chat: stop*".
+    probes: Annotated[list[str], Meta(min_length=1)]
+    why: Annotated[str, Meta(min_length=1)]
+    # The places in their replies, as in "error/message".
+    at: list[str] = field(default_factory=lambda: ["*"])
+
+
 class Gate(Strict, frozen=True):
     # If set, the rest of this table applies only to a series whose diff holds this text.
     if_series_mentions: str = ""
@@ -38,6 +48,7 @@ class Gate(Strict, frozen=True):
     # Written into the model's generation_config.json, unless that has a penalty of its own.
     repetition_penalty: float | None = None
     compare: list[Comparison] = []
+    api_differs: list[ApiDifference] = []
 
     def __post_init__(self) -> None:
         if len({comparison.name for comparison in self.compare}) < len(self.compare):

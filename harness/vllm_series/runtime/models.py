@@ -121,14 +121,22 @@ def context_length(model: Path) -> int | None:
     return found if isinstance(found, int) else None
 
 
-def prefix_token(model: Path) -> int:
-    """Return the token that stands before a text: the model's start token, or its end token."""
+def _special_token(model: Path, *keys: str) -> int:
     config = _json_object(model / "config.json") | _json_object(model / GENERATION_CONFIG)
-    for found in (config.get("bos_token_id"), config.get("eos_token_id")):
-        match found:
+    for key in keys:
+        match config.get(key):
             case int(token) | [int(token), *_]:
                 return token
     return 0
+
+
+def prefix_token(model: Path) -> int:
+    """Return the token that stands before a text: the model's start token, or its end token."""
+    return _special_token(model, "bos_token_id", "eos_token_id")
+
+
+def end_token(model: Path) -> int:
+    return _special_token(model, "eos_token_id")
 
 
 def _json_object(path: Path) -> dict[str, object]:

@@ -110,10 +110,16 @@ def from_config(
     return plans
 
 
+def applies(pin: Pin, repo: Git, tree: str) -> bool:
+    """Whether the pin's [gate] was written for a series like that in `tree`."""
+    text = pin.gate.if_series_mentions
+    return not text or text in repo("diff-tree", "-r", "-p", "-U0", base.TAG, tree)
+
+
 def declared(pin: Pin, chosen: Plan, repo: Git, tree: str) -> tuple[Gate, list[str]]:
     """Return the part of the pin's [gate] that applies to the series in `tree`, with notes."""
-    text = pin.gate.if_series_mentions
-    if text and text not in repo("diff-tree", "-r", "-p", "-U0", base.TAG, tree):
+    if not applies(pin, repo, tree):
+        text = pin.gate.if_series_mentions
         note = (
             f"The pin's own comparisons were not run: they are for a series that mentions {text!r}."
         )

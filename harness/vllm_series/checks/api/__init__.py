@@ -1,0 +1,1 @@
+"""Comparing the patched server's replies with the release's, over the whole API."""
