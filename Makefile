@@ -1,9 +1,9 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
 init:     ; @$(call run,VERSION)
-check:    ; @$(call run,BACKEND COMPARE THOROUGH $(ACCURACY))
+check:    ; @$(call run,BACKEND COMPARE THOROUGH PLAN $(ACCURACY))
 test:     ; @$(program) $@ $(foreach name,ONLY QUICK,$(call option,$(name)))
-test-gpu: ; @$(call run,BACKEND COMPARE $(ACCURACY))
+test-gpu: ; @$(call run,BACKEND COMPARE THOROUGH $(ACCURACY))
 apply:    ; @$(call run,FORCE)
 build:    ; @$(call run,BACKEND)
 serve:    ; @$(call run,BACKEND MODEL ARGS)
@@ -41,7 +41,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT $(ACCURACY)
+	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

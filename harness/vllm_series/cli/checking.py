@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 HEADING = Heading("Check it")
 
 fresh_option = switch("--fresh", "Run everything; reuse no saved result.")
+thorough_option = switch(
+    "--thorough", "Also run the slow live cases, and all chosen upstream tests."
+)
 compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
 
 
@@ -42,13 +45,17 @@ def accuracy_options(function: Function) -> Function:
 @HEADING.command("check")
 @backend_option
 @compare_option
-@switch("--thorough", "Also run the pin's slow live cases.")
+@thorough_option
+@switch("--plan", "Print the steps, and the upstream tests that would run. Run nothing.")
 @accuracy_options
-def check(project: Project, **options: Any) -> None:
-    """Apply and build, then run the unit tests, the live tests and the accuracy gate."""
+def check(project: Project, plan: bool, **options: Any) -> None:
+    """Apply and build, then look for anything that the series breaks."""
     from vllm_series.commands import check, check_options
 
-    show.report(project, check.run(project, check_options.Options(**options)))
+    if plan:
+        show.plan(check.explain(project, check_options.Options(**options)))
+    else:
+        show.report(project, check.run(project, check_options.Options(**options)))
 
 
 @HEADING.command("eval")
@@ -56,7 +63,7 @@ def check(project: Project, **options: Any) -> None:
 @switch("--bisect", "If the gate fails, find the first patch at which it does.")
 @accuracy_options
 def evaluate(project: Project, **options: Any) -> None:
-    """Run the accuracy gate alone."""
+    """Run the gate alone: compare replies and scores with the release's."""
     from vllm_series.commands import check_options, eval
 
     show.report(project, eval.run(project, check_options.Options(**options)))
@@ -65,6 +72,7 @@ def evaluate(project: Project, **options: Any) -> None:
 @HEADING.command("test-gpu")
 @partial(backend_option, default="cuda; one for the CPU rehearses the run")
 @compare_option
+@thorough_option
 @accuracy_options
 def test_gpu(project: Project, **options: Any) -> None:
     """Run `check` on a GPU, with upstream's GPU tests and a larger model."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,9 +64,13 @@ def cleaned(project: Project, found: Cleaned) -> None:
         console.out(f"Cleaned {project.work}")
 
 
+def plan(steps: Mapping[str, Sequence[str]]) -> None:
+    for number, (name, lines) in enumerate(steps.items(), start=1):
+        console.out(f"{number}. {name}" + "".join(f"\n     {line}" for line in lines))
+
+
 def report(project: Project, found: Report) -> None:
     from vllm_series.report import text
-    from vllm_series.report.results import Status
 
     text.show(found)
     console.out(f"Report: {project.report / 'report.html'}")
@@ -75,7 +79,7 @@ def report(project: Project, found: Report) -> None:
         kind = UsageError if stopped.error.missing_prerequisite else SeriesError
         raise kind(stopped.error.message, stopped.error.hint)
     if not found.passed:
-        bad = ", ".join(f"{s.name} {s.status}" for s in found.steps if s.status != Status.PASSED)
+        bad = ", ".join(f"{s.name} {s.status}" for s in found.steps if not s.holds)
         raise SeriesError(bad, f"The logs are in {project.report / 'logs'}")
 
 
@@ -121,7 +125,7 @@ def proofs(
 ) -> None:
     from vllm_series.report.results import failures
 
-    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "RouteVerdict", "")
+    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict", "")
     console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
     for number, proof in found.items():
         for case in failures(proof.linters):

@@ -8,7 +8,17 @@ from vllm_series.checks import setting
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.live_suite import Suite
-from vllm_series.checks.steps import accuracy, bisect, live_tests, prepare, scheduler, unit_tests
+from vllm_series.checks.steps import (
+    accuracy,
+    api,
+    bisect,
+    live_tests,
+    prepare,
+    scheduler,
+    static,
+    unit_tests,
+    upstream_tests,
+)
 from vllm_series.checks.steps.step import StepSpec
 from vllm_series.commands import gate_plans
 from vllm_series.commands.check_options import Options
@@ -36,6 +46,14 @@ class Listing:
         compare = self.options.compare
         return live_tests.step(f"live tests{suffix}", engine, cases=cases, compare=compare)
 
+    def upstream_tests(self) -> StepSpec:
+        return upstream_tests.step(thorough=self.options.thorough)
+
+    def api(self, plans: Sequence[Plan]) -> list[StepSpec]:
+        """It uses the gate's first model. One of upstream's files is only about its scores."""
+        first = plans[0]
+        return [] if first.file else [api.step(first.model, first.args)]
+
     def thorough(self) -> list[StepSpec]:
         cases = self.project.pin.config.live.thorough
         if not (self.options.thorough and cases):
@@ -59,15 +77,21 @@ class Listing:
         return gates + bisections if self.options.bisect else gates
 
     def run(self, steps: Sequence[StepSpec], *, rehearsal: bool = False) -> Report:
-        """Apply and build, run `steps`, and return the report whether it passed or not."""
+        """Run `steps`, and return the report whether it passed or not."""
         return scheduler.execute(
             self.project,
             self.inputs,
-            [prepare.APPLY, prepare.BUILD, *steps],
+            in_order(steps),
             self.options.backend,
             fresh=self.options.fresh,
             rehearsal=rehearsal,
         )
+
+
+def in_order(steps: Sequence[StepSpec]) -> list[StepSpec]:
+    """Put the apply first, and the build before the first step that needs it."""
+    early = [step for step in steps if not step.runs_vllm]
+    return [prepare.APPLY, *early, prepare.BUILD, *(step for step in steps if step.runs_vllm)]
 
 
 @contextmanager
@@ -81,12 +105,26 @@ def begin(project: Project, options: Options) -> Iterator[Listing]:
         yield Listing(fixed, replace(options, backend=backend, python=None), inputs)
 
 
+def _steps(listing: Listing) -> list[StepSpec]:
+    plans = listing.plans()
+    return [
+        static.STEP,
+        listing.upstream_tests(),
+        unit_tests.STEP,
+        listing.live(),
+        *listing.api(plans),
+        *listing.gates(plans),
+        *listing.thorough(),
+    ]
+
+
 def run(project: Project, options: Options) -> Report:
     with begin(project, options) as listing:
-        steps = [
-            unit_tests.STEP,
-            listing.live(),
-            *listing.gates(listing.plans()),
-            *listing.thorough(),
-        ]
-        return listing.run(steps)
+        return listing.run(_steps(listing))
+
+
+def explain(project: Project, options: Options) -> dict[str, Sequence[str]]:
+    """Return what each step would do, by its name. Nothing is built or run."""
+    with begin(project, options) as listing:
+        steps = in_order(_steps(listing))
+        return scheduler.explain(listing.project, listing.inputs, steps, listing.options.backend)

@@ -17,7 +17,7 @@ class Options:
     python: PathLike | None = None
     # Run the live cases on the unpatched release too, for the report.
     compare: bool = True
-    # Also run the pin's slow live cases.
+    # Also run the pin's slow live cases, and give upstream's tests all the time that they need.
     thorough: bool = False
     # Reuse no saved result.
     fresh: bool = False

@@ -1,4 +1,4 @@
-"""The `eval` command: the accuracy gate alone."""
+"""The `eval` command: the gate alone, which compares the replies over the API and the scores."""
 
 from vllm_series.commands import check
 from vllm_series.commands.check_options import Options
@@ -8,4 +8,5 @@ from vllm_series.report.results import Report
 
 def run(project: Project, options: Options) -> Report:
     with check.begin(project, options) as listing:
-        return listing.run(listing.gates(listing.plans()))
+        plans = listing.plans()
+        return listing.run([*listing.api(plans), *listing.gates(plans)])

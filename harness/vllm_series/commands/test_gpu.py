@@ -5,25 +5,17 @@ from dataclasses import replace
 
 from vllm_series.checks import preflight
 from vllm_series.checks.accuracy.plan import Plan
-from vllm_series.checks.steps import gpu_tests, unit_tests
+from vllm_series.checks.steps import gpu_tests, static, unit_tests
 from vllm_series.checks.steps.step import Result, StepSpec
 from vllm_series.commands import check
 from vllm_series.commands.check import Listing
 from vllm_series.commands.check_options import Options
-from vllm_series.pins.pin import Cuda, Pin
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report, Status
 from vllm_series.runtime import backends, installed
-from vllm_series.runtime.runtime import BackendChoice, InstalledPython
+from vllm_series.runtime.runtime import InstalledPython
 
 _NOT_REHEARSED = Result(Status.SKIPPED, "needs a GPU, and the pin has no way to rehearse it")
-
-
-def is_rehearsal(pin: Pin, backend: BackendChoice) -> bool:
-    if isinstance(backend, InstalledPython):
-        installed.require_version(pin, backend.path)
-        return installed.device(backend.path) == "cpu"
-    return not isinstance(pin.backend(backend or backends.default_backend(pin)), Cuda)
 
 
 def _preflight(project: Project, options: Options) -> Mapping[str, str]:
@@ -66,10 +58,10 @@ def steps(
     listing: Listing, plans: Sequence[Plan], ruled_out: Mapping[str, str], *, rehearsal: bool
 ) -> list[StepSpec]:
     config = listing.project.pin.config
-    found = [unit_tests.STEP]
+    found = [static.STEP, listing.upstream_tests(), unit_tests.STEP]
     if config.unit.gpu:
         found.append(gpu_tests.REHEARSED if rehearsal else gpu_tests.step(ruled_out))
-    found += [listing.live(), *listing.gates(plans)]
+    found += [listing.live(), *listing.api(plans), *listing.gates(plans)]
     for name, engine in config.live.all_engines.items():
         if rehearsal and not engine.rehearsal:
             found.append(StepSpec(f"{name} engine", lambda *_: _NOT_REHEARSED))
@@ -83,7 +75,7 @@ def run(project: Project, options: Options) -> Report:
     if not (options.backend or options.python):
         options = replace(options, backend=backends.first_named(project.pin, on_gpu=True) or "cuda")
     with check.begin(project, options) as listing:
-        rehearsal = is_rehearsal(project.pin, listing.options.backend)
+        rehearsal = not backends.is_for_gpu(project.pin, listing.options.backend)
         ruled_out = _preflight(project, listing.options)
         plans = _plans(listing, rehearsal=rehearsal)
         return listing.run(

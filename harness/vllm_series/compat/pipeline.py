@@ -8,6 +8,7 @@ from vllm_series.cli import show
 from vllm_series.commands import check, check_options, test_gpu
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
+from vllm_series.runtime import backends
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Options:
 
 def run(project: Project, options: Options) -> Report:
     today = check_options.Options(backend=options.backend, compare=options.compare)
-    rehearsal = options.gpu and test_gpu.is_rehearsal(project.pin, options.backend)
+    rehearsal = options.gpu and not backends.is_for_gpu(project.pin, options.backend)
     with check.begin(project, today) as listing:
         steps = listing.gates([options.accuracy])
         if options.tests and options.gpu:

@@ -28,7 +28,7 @@ def step(name: str, chosen: Plan, engine: Engine) -> StepSpec:
     def perform(run: Run, logs: Path) -> Result:
         watcher, notes = observer(run, chosen, engine, logs)
         unpatched, patched = (run.for_servers(r, engine) for r in (run.unpatched, run.patched))
-        found = gate.run(watcher, unpatched, patched, notes)
+        found = gate.run(watcher, unpatched, run.tracer.recording(patched, logs), notes)
         held = [claim.verdict == Status.PASSED for claim in found.claims if claim.gated]
         summary = f"{found.task}: {sum(held)} of {len(held)} claims hold"
         return Result(gate.verdict(found), summary, accuracy=found)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from vllm_series.checkout import scratch
 from vllm_series.checks.accuracy import bisect
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.steps import accuracy
@@ -11,8 +10,6 @@ from vllm_series.checks.steps.step import Result, StepSpec
 from vllm_series.pins.pin import Engine
 from vllm_series.report import text
 from vllm_series.report.results import Status, Step
-from vllm_series.runtime import backends
-from vllm_series.runtime.runtime import Runtime
 
 
 def step(name: str, gate: StepSpec, chosen: Plan, engine: Engine) -> StepSpec:
@@ -29,15 +26,12 @@ def step(name: str, gate: StepSpec, chosen: Plan, engine: Engine) -> StepSpec:
         failed = gated(run).accuracy
         if not (failed and subjects):
             return _NOTHING
-        with scratch.tree(series.repo, run.project.work / "trees" / "bisect", keep=True) as tree:
-
-            def built_at(number: int) -> Runtime:
-                scratch.switch(tree, series.commits[number - 1].id)
-                return run.for_servers(backends.build(run.pin, tree, run.patched.choice), engine)
-
+        with run.earlier("bisect") as built_at:
             observer = accuracy.observer(run, chosen, engine, logs)[0]
             release = run.for_servers(run.unpatched, engine)
-            found = bisect.run(observer, failed, subjects, release, built_at)
+            found = bisect.run(
+                observer, failed, subjects, release, lambda n: run.for_servers(built_at(n), engine)
+            )
         return _blame(found, subjects) if found else _NOTHING
 
     return StepSpec(name, perform, is_wanted=lambda run: gated(run).status == Status.FAILED)

@@ -24,8 +24,8 @@ def step(name: str, engine: Engine, *, compare: bool, cases: Sequence[str]) -> S
 
     def perform(run: Run, logs: Path) -> Result:
         with console.progress(title):
-            runtime = run.pool.runtime(run.for_servers(run.patched, engine))
-            return Result.of_tests(tests(run).run(runtime, logs))
+            runtime = run.tracer.recording(run.for_servers(run.patched, engine), logs)
+            return Result.of_tests(tests(run).run(run.pool.runtime(runtime), logs))
 
     def add_release(run: Run, logs: Path, done: Step) -> None:
         if not (compare and done.cases):

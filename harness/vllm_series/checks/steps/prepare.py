@@ -19,6 +19,7 @@ def _build(run: Run, _logs: Path) -> Result:
     # Both are made now: the first takes the pin's lock, which no other thread holds, and the
     # second hashes the packages before any test uses them.
     _ = run.unpatched, run.setting
+    run.tracer.install(run.patched)
     card = f", on {run.card.name}" if run.card else ""
     return Result(Status.PASSED, run.patched.backend + card)
 

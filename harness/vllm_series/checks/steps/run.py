@@ -1,6 +1,7 @@
 """What the steps of one run share: the snapshot of its inputs, and the trees built from it."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from vllm_series.checkout import apply, backup, scratch
 from vllm_series.checkout.state import Checkout
 from vllm_series.checks import saved, setting
 from vllm_series.checks.inputs import Inputs
+from vllm_series.checks.reach.tracer import Tracer
 from vllm_series.pins.pin import Engine, Pin
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
@@ -33,6 +35,12 @@ class Snapshot:
     @property
     def has_uncommitted(self) -> bool:
         return bool(self.repo.changed(self.tip.parents[0], self.tip.id))
+
+    @property
+    def history(self) -> list[str]:
+        """The commit of each patch. Uncommitted changes count as one last patch."""
+        ids = [commit.id for commit in self.commits]
+        return [*ids, self.tip.id] if self.has_uncommitted else ids
 
 
 @dataclass
@@ -73,6 +81,23 @@ class Run:
     @cached_property
     def patched(self) -> Runtime:
         return backends.build(self.pin, self.snapshot.repo, self.backend)
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.snapshot.repo, self.snapshot.base, self.snapshot.tip.id)
+
+    @contextmanager
+    def earlier(self, name: str) -> Iterator[Callable[[int], Runtime]]:
+        """Yield a function that builds the series up to a patch, in the scratch tree `name`."""
+        with scratch.tree(
+            self.snapshot.repo, self.project.work / "trees" / name, keep=True
+        ) as tree:
+
+            def built_at(number: int) -> Runtime:
+                scratch.switch(tree, self.snapshot.history[number - 1])
+                return backends.build(self.pin, tree, self.patched.choice)
+
+            yield built_at
 
     @cached_property
     def unpatched(self) -> Runtime:

@@ -3,8 +3,8 @@
 import itertools
 import re
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
 from vllm_series.pins.project import Project
 from vllm_series.report import results, store
-from vllm_series.report.results import Report, Status, Step
+from vllm_series.report.results import Report, Status, Step, StepKind
 from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process, slots
@@ -27,12 +27,13 @@ def _result(run: Run, spec: StepSpec, logs: Path) -> tuple[Result, str]:
     """Return the step's result, with the date of the run that it is from if that was another."""
     if spec.inputs is None:
         return spec.run(run, logs), ""
+    common = run.setting if spec.runs_vllm else setting.harness(run.inputs)
     return run.store.get(
         "steps",
-        files.digest(spec.name, run.snapshot.tip.tree, run.setting, *spec.inputs(run, logs)),
+        files.digest(spec.name, run.snapshot.tip.tree, common, *spec.inputs(run, logs)),
         Result,
         partial(spec.run, run, logs),
-        worth_keeping=lambda found: found.status == Status.PASSED,
+        worth_keeping=lambda found: found.status == Status.PASSED or found.excused,
         logs=logs,
     )
 
@@ -71,7 +72,7 @@ def _perform_all(run: Run, specs: Sequence[StepSpec]) -> None:
             continue
         for spec in wanted:
             run.report.steps.append(step := _perform(run, spec))
-            if spec.essential and step.status != Status.PASSED:
+            if spec.essential and not step.holds:
                 return
 
 
@@ -80,13 +81,34 @@ def _conclude(run: Run) -> None:
     if changed := run.inputs.changed():
         why = f"{console.some(changed)} changed during the run"
         report.steps.append(Step("same files throughout", Status.INCONCLUSIVE, why))
-    report.passed = results.overall(step.status for step in report.steps) == Status.PASSED
+    report.passed = all(step.holds for step in report.steps)
     report.inputs = dict(sorted(run.inputs.keys.items()))
     report.unhashable = list(dict.fromkeys(run.inputs.unhashable))
     if report.tree:
         series = run.snapshot
         harness = setting.harness(run.inputs)
         report.patches = by_patch.rows(series.repo, series.commits, report, harness)
+        if report.first(StepKind.UNIT) and not run.patched.on_gpu:
+            found = run.tracer.by_patch(series.history, run.project.report / "logs")
+            for row in report.patches:
+                row.reach = found.get(row.number)
+
+
+@contextmanager
+def _running(
+    project: Project, inputs: Inputs, backend: BackendChoice, *, fresh: bool, rehearsal: bool
+) -> Iterator[Run]:
+    report = Report(results.FORMAT, project.pin.name, saved.now(), rehearsal=rehearsal)
+    with Pool(project.report / "logs") as pool, ExitStack() as stack:
+        yield Run(project, backend, inputs, inputs.store(fresh=fresh), pool, report, stack)
+
+
+def explain(
+    project: Project, inputs: Inputs, specs: Sequence[StepSpec], backend: BackendChoice
+) -> dict[str, Sequence[str]]:
+    """Return what each step would do, by its name. No step is run."""
+    with _running(project, inputs, backend, fresh=False, rehearsal=False) as run:
+        return {spec.name: spec.explain(run) for spec in specs}
 
 
 def execute(
@@ -103,10 +125,8 @@ def execute(
     The caller holds the project's lock.
     """
     files.remove(project.report)
-    report = Report(results.FORMAT, project.pin.name, saved.now(), rehearsal=rehearsal)
-    with Pool(project.report / "logs") as pool, ExitStack() as stack:
-        run = Run(project, backend, inputs, inputs.store(fresh=fresh), pool, report, stack)
+    with _running(project, inputs, backend, fresh=fresh, rehearsal=rehearsal) as run:
         _perform_all(run, specs)
         _conclude(run)
-    store.save(report, project.report)
-    return report
+    store.save(run.report, project.report)
+    return run.report

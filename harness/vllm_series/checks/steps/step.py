@@ -20,6 +20,13 @@ class Result(Struct, frozen=True):
     detail: str = ""
     cases: list[Case] = []
     accuracy: Accuracy | None = None
+    left_out: dict[str, str] = {}
+    excused: bool = False
+
+    @classmethod
+    def nothing_to_do(cls, why: str, cases: Sequence[Case] = ()) -> "Result":
+        """A skip that does not keep the run from passing."""
+        return cls(Status.SKIPPED, why, cases=list(cases), excused=True)
 
     @classmethod
     def of_tests(cls, cases: list[Case]) -> "Result":
@@ -45,9 +52,13 @@ class StepSpec:
     inputs: Callable[[Run, Path], Sequence[str]] | None = None
     slots: Slots = Slots.ALL
     kind: StepKind = StepKind.OTHER
+    # Whether it runs vLLM. If not, it can come before the build, and its key has no setting.
+    runs_vllm: bool = True
     # Whether the later steps cannot run if this one does not pass.
     essential: bool = False
     # Whether to run it at all, given the report so far.
     is_wanted: Callable[[Run], bool] = lambda _: True
     # Adds to the step's report what is shown and decides nothing. It runs after a reuse too.
     annotate: Callable[[Run, Path, Step], None] | None = None
+    # Further lines about it for `check --plan`. It must build and start nothing.
+    explain: Callable[[Run], Sequence[str]] = lambda _: ()

@@ -1,5 +1,6 @@
 """The step that runs the series' own tests, and those of upstream's that the pin lists."""
 
+from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,8 +16,10 @@ from vllm_series.system import console
 def _run(run: Run, logs: Path) -> Result:
     series = run.snapshot
     own = own_tests(series.repo, series.base, series.tip.id)
+    if not (own or run.pin.config.unit.upstream):
+        return Result.nothing_to_do("the series has no test of its own, and the pin lists none")
     with console.progress("Unit tests"):
-        runtime = run.pool.runtime(run.sharing(run.patched))
+        runtime = run.pool.runtime(run.tracer.recording(run.sharing(run.patched), logs))
         cases = unit.run_shared_out(run.pin, runtime, [*own, *run.pin.config.unit.upstream], logs)
     found = Result.of_tests(cases)
     skipped = [case.id for case in unit.unexcused_skips(cases, own)]
@@ -29,4 +32,13 @@ def _run(run: Run, logs: Path) -> Result:
     return found
 
 
-STEP = StepSpec("unit tests", _run, lambda *_: [], Slots.SHARED, StepKind.UNIT)
+def _explain(run: Run) -> list[str]:
+    series = run.snapshot
+    own = Counter(t.partition("::")[0] for t in own_tests(series.repo, series.base, series.tip.id))
+    return [
+        *(f"{path}: {console.count(n, 'test')} of the series' own" for path, n in own.items()),
+        *(f"{test}: the pin lists it" for test in run.pin.config.unit.upstream),
+    ]
+
+
+STEP = StepSpec("unit tests", _run, lambda *_: [], Slots.SHARED, StepKind.UNIT, explain=_explain)
