@@ -39,7 +39,7 @@ def _after(path, text, addition):
 
 
 def _on_logits(statement):
-    anchor = "\n            if self.scale != 1.0:"
+    anchor = "\n            if self.scale != 1.0:\n                logits *= self.scale"
     return _LOGITS, anchor, f"\n            {statement}{anchor}"
 
 
