@@ -137,8 +137,16 @@ def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
             document["environments"][name].setdefault("packages", []).extend(more)
     for table in ("environments", "backends", "linters"):
         document[table].update({name: own[table][name] for name in added(table)})
+    # Our lists of upstream's tests are about our patches. A pin gets them only if it had them.
+    unit = document["unit"]
     for kind in ("upstream", "gpu"):
-        document["unit"][kind].extend(added("unit", kind))
+        more = added("unit", kind)
+        listed = set(_under(own, ("unit", kind)))
+        if not listed & set(_under(inherited, ("unit", kind))):
+            unit[kind] = [test for test in unit[kind] if test in listed]
+        unit[kind].extend(more)
+    for test in set(unit.get("needs", {})) - set(unit["gpu"]):
+        del unit["needs"][test]
     live = document["live"]
     for kind in ("cases", "thorough"):
         kept = [case for case in live.pop(kind, []) if case in _under(own, ("live", kind))]
