@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vllm_series.checkout import apply, backup, built_links
 from vllm_series.checkout.state import Checkout
+from vllm_series.checks.static import examine
 from vllm_series.pins.pin import Backend, CudaWheel, Pin, PythonOnly
 from vllm_series.pins.project import Project
 from vllm_series.runtime import backends, locks, metadata
@@ -34,12 +35,14 @@ def make(project: Project, backend_name: BackendChoice) -> tuple[Path, Path]:
         raise UsageError("a wheel needs one of the pin's own backends", hint)
     with project.locked(), files.scratch(project.work / "trees" / "wheel") as scratch:
         checkout = apply.current(project)
+        tree = backup.snapshot(checkout.git)
+        examine.require_sound(checkout.git, project, checkout.synced.base, tree)
         backend = pin.backend(backends.build(pin, checkout.git, backend_name).backend)
         if differences := checkout.differences():
             console.warn(
                 f"the wheel holds the checkout as it stands:{console.bullets(differences)}"
             )
-        version = metadata.version(pin, backend, f"series.g{backup.snapshot(checkout.git)[:10]}")
+        version = metadata.version(pin, backend, f"series.g{tree[:10]}")
         locked = locks.versions(pin, backend.environment)
         with console.progress(f"Packing vllm {version}"):
             content = scratch / "content"

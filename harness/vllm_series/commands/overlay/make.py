@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 from vllm_series.checkout import apply, backup
+from vllm_series.checks.static import examine
 from vllm_series.patchfiles import unified
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files, hints
@@ -43,6 +44,7 @@ def make(project: Project) -> tuple[Path, Path]:
         base = checkout.synced.base
         tree = backup.snapshot(checkout.git)
         _require_python_only(project, repo, base, tree)
+        examine.require_sound(repo, project, base, tree)
         version = project.pin.config.version
         changes = _changes(repo, base, tree)
         manifest = {"format": FORMAT, "version": version, "id": tree[:10], "files": changes}
