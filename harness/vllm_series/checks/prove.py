@@ -7,6 +7,8 @@ from pathlib import Path
 from vllm_series.checkout import scratch
 from vllm_series.checks import pytest_run, unit, wording
 from vllm_series.checks.own_tests import own_tests
+from vllm_series.checks.static.examine import Examiner
+from vllm_series.checks.upstream.trial import Tried
 from vllm_series.pins.pin import Pin
 from vllm_series.report import results
 from vllm_series.report.results import Case, Status, all_passed
@@ -35,6 +37,15 @@ class Proof:
     reused: str = ""
     # The source files in which only comments, docstrings or help text change.
     reworded: list[str] = field(default_factory=list)
+    # What the static step finds in it. Each is a failure.
+    flaws: list[Case] = field(default_factory=list)
+    # How upstream's tests did with it, or None if they were not run.
+    upstream: Tried | None = None
+
+    @property
+    def broken(self) -> list[Case]:
+        """Upstream's tests that pass before the change, and fail with it."""
+        return results.failures(self.upstream.cases) if self.upstream else []
 
     @property
     def docs_only(self) -> bool:
@@ -53,6 +64,10 @@ class Proof:
     @property
     def problem(self) -> str:
         """Why the patch is not proven; empty when it is."""
+        if self.flaws:
+            return f"it does not hold together, at {self.flaws[0].id}: {self.flaws[0].detail}"
+        if self.broken:
+            return f"it breaks upstream's {self.broken[0].id}: {results.error_line(self.broken[0])}"
         if not self.docs_only:
             if failing := [case for case in self.after if case.outcome == Status.FAILED]:
                 return f"{failing[0].id} fails with it: {results.error_line(failing[0])}"
@@ -86,6 +101,12 @@ def begin(repo: Git, old: str, new: Commit) -> Proof:
         and wording.same_code(path, first, second)
     ]
     return Proof(old, new, repo.changed(old, new.id), reworded=reworded)
+
+
+def examine(proof: Proof, pin: Pin, tree: Git) -> None:
+    """Run the static step on the change. The scratch `tree` ends up with the change."""
+    proof.flaws = [flaw.as_case() for flaw in Examiner(tree, pin).worse(proof.old, proof.new.id)]
+    scratch.switch(tree, proof.new.id)
 
 
 def run_tests(

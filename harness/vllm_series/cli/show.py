@@ -93,6 +93,7 @@ def _proof_row(number: int, proof: Proof) -> Sequence[str]:
         proof.new.subject,
         f"{len(proof.failed_first)} of {ran} fail" if ran else "-",
         tally(proof.after) if proof.after else "-",
+        proof.upstream.summary if proof.upstream and proof.upstream.cases else "none ran",
         f"{sum(linted)} of {len(linted)} pass" if linted else "none ran",
         "NOT PROVEN" if proof.problem else "docs only" if proof.docs_only else "proven",
         f"reused from {proof.reused}" if proof.reused else "",
@@ -123,20 +124,28 @@ def _hunks(found: dict[int, list[JudgedHunk]]) -> list[str]:
 def proofs(
     project: Project, found: dict[int, Proof], hunks: dict[int, list[JudgedHunk]] | None = None
 ) -> None:
-    from vllm_series.report.results import failures
+    from vllm_series.report.results import error_line, failures
 
-    header = ("#", "Patch", "Tests without it", "Tests with it", "Linters", "Verdict", "")
+    tests = ("Tests without it", "Tests with it", "Upstream's tests")
+    header = ("#", "Patch", *tests, "Linters", "Verdict", "")
     console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
+    if any(proof.upstream is None and not proof.flaws for proof in found.values()):
+        console.out(
+            "\nUpstream's tests were not run, as so many patches leave too little time for each. "
+            f"They are with {hints.option('patch')} or {hints.option('hunks', True)}."
+        )
     for number, proof in found.items():
         for case in failures(proof.linters):
             console.say(f"\npatch {number}, {case.id}:\n{process.tail(case.detail)}")
+        if faults := [f"{c.id}: {error_line(c)}" for c in (*proof.flaws, *proof.broken)]:
+            console.say(f"\nWhat patch {number} breaks:{console.bullets(faults)}")
     problems = [f"patch {n}: {proof.problem}" for n, proof in found.items() if proof.problem]
     if hunks:
         problems += _hunks(hunks)
     if problems:
-        raise SeriesError(
-            f"not proven:{console.bullets(problems)}", f"The logs are in {project.work / 'prove'}"
-        )
+        logs = project.work / "prove"
+        hint = f"The logs are in {logs}" if logs.exists() else ""
+        raise SeriesError(f"not proven:{console.bullets(problems)}", hint)
 
 
 def rebased(found: Rebased, *, as_json: bool = False) -> None:

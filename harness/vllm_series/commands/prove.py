@@ -1,10 +1,13 @@
 """The `prove` command."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
+
+from msgspec.structs import replace
 
 from vllm_series.checkout import apply, scratch
 from vllm_series.checkout.state import Checkout
@@ -12,7 +15,10 @@ from vllm_series.checks import by_patch, hunks, lint, prove, saved, setting
 from vllm_series.checks.hunks import JudgedHunk, Need, Removal
 from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.prove import Proof
+from vllm_series.checks.upstream.one_change import ChangeTester
+from vllm_series.checks.upstream.setup import UpstreamSetup
 from vllm_series.patchfiles import series
+from vllm_series.pins.defaults import Budget
 from vllm_series.pins.project import Project
 from vllm_series.runtime import backends, environment
 from vllm_series.runtime.runtime import BackendChoice
@@ -20,6 +26,9 @@ from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, files, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
+
+# With less time than this for a patch, upstream's tests would show next to nothing.
+_LEAST_SECONDS = 30
 
 
 @dataclass
@@ -31,6 +40,8 @@ class _Prover:
     setting: str
     pool: Pool
     logs: Path
+    # None if there is no time for upstream's tests.
+    upstream: ChangeTester | None
     _idle: SimpleQueue[int] = field(default_factory=SimpleQueue)
 
     def add_workers(self, count: int) -> None:
@@ -56,11 +67,18 @@ class _Prover:
         def run() -> Proof:
             proof = prove.begin(repo, commit.parents[0], commit)
             with self.tree() as tree:
+                prove.examine(proof, pin, tree)
                 prove.run_tests(proof, pin, self.backend, tree, logs, self.pool)
                 proof.linters = lint.run(pin, tree.path, proof.changed)
+                if self.upstream and not proof.flaws:
+                    proof.upstream = self.upstream.run(
+                        tree, proof.old, commit.id, logs / "upstream"
+                    )
             return proof
 
-        key = files.digest(self.setting, repo("rev-parse", f"{commit.id}~^{{tree}}"), commit.tree)
+        parent = repo("rev-parse", f"{commit.id}~^{{tree}}")
+        limits = self.upstream and (self.upstream.setup.settings, self.upstream.budget)
+        key = files.digest(self.setting, parent, commit.tree, repr(limits))
         proof, date = self.store.get(
             "proofs", key, Proof, run, worth_keeping=lambda found: not found.problem, logs=logs
         )
@@ -105,6 +123,15 @@ class _Prover:
         return found
 
 
+def _upstream_budget(setup: UpstreamSetup, rounds: int, *, thorough: bool) -> Budget | None:
+    """Share the time for upstream's tests among the patches. Return None if too little is left."""
+    whole = setup.budget(thorough=False)
+    share = whole.seconds / rounds
+    if thorough or not whole.seconds:
+        return replace(whole, seconds=whole.seconds and max(share, _LEAST_SECONDS))
+    return replace(whole, seconds=share) if share >= min(_LEAST_SECONDS, whole.seconds) else None
+
+
 @dataclass(frozen=True)
 class Proven:
     """By patch number, each proof and, if they were asked for, each proven patch's hunks."""
@@ -140,8 +167,15 @@ def run(
         if linters:
             key += setting.packages(inputs, "the linters", environment.package_folders(linters))
         files.remove(logs)
-        prover = _Prover(checkout, built.choice, inputs.store(fresh=fresh), key, pool, logs)
-        prover.add_workers(workers := built.capacity())
+        store = inputs.store(fresh=fresh)
+        workers = built.capacity()
+        setup = UpstreamSetup(project, built.on_gpu, list_runs_anyway=False)
+        budget = _upstream_budget(setup, math.ceil(len(numbers) / workers), thorough=each_hunk)
+        upstream = None
+        if budget:
+            upstream = ChangeTester(setup, budget, built.choice, inputs, store, key, pool)
+        prover = _Prover(checkout, built.choice, store, key, pool, logs, upstream)
+        prover.add_workers(workers)
         with console.progress(f"Proving {console.count(len(numbers), 'patch')}"):
             found = process.in_parallel(lambda n: prover.patch(n, commits[n - 1]), numbers, workers)
         proofs = dict(zip(numbers, found, strict=True))

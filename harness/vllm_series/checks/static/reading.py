@@ -15,6 +15,7 @@ from vllm_series.checks.package import Sources
 from vllm_series.checks.static import definitions, ty
 from vllm_series.checks.static.definitions import Definition
 from vllm_series.checks.static.ty import Diagnostic, Rule
+from vllm_series.report.results import Case, Status
 from vllm_series.system.git import Git
 
 _IMPORTS = (Rule.MODULE, Rule.IMPORTED_NAME)
@@ -41,6 +42,9 @@ class Flaw:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}: {self.message}"
+
+    def as_case(self, patch: int = 0) -> Case:
+        return Case(f"{self.path}:{self.line}", Status.FAILED, detail=self.message, patch=patch)
 
 
 def _around(module: ast.Module, line: int) -> list[ast.AST]:

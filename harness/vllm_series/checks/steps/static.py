@@ -5,7 +5,7 @@ from pathlib import Path
 from vllm_series.checks.static import examine
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, StepSpec
-from vllm_series.report.results import Case, Status, StepKind
+from vllm_series.report.results import Status, StepKind
 from vllm_series.system import console
 
 
@@ -22,10 +22,7 @@ def _run(run: Run, _logs: Path) -> Result:
         changed = series.repo.changed(series.base, series.tip.id)
         count = console.count(sum(path.endswith(".py") for path in changed), "changed Python file")
         return Result(Status.PASSED, f"nothing is missing in {count}")
-    cases = [
-        Case(f"{flaw.path}:{flaw.line}", Status.FAILED, detail=flaw.message, patch=number)
-        for number, flaw in blamed
-    ]
+    cases = [flaw.as_case(number) for number, flaw in blamed]
     summary = f"{console.count(len(flaws), 'fault')} that the release does not have"
     return Result(Status.FAILED, summary, examine.how_to_accept(run.pin), cases)
 

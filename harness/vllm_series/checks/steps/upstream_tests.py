@@ -9,7 +9,7 @@ from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
 from vllm_series.checks.upstream.setup import UpstreamSetup
-from vllm_series.checks.upstream.trial import Trial, Tried
+from vllm_series.checks.upstream.trial import Trial
 from vllm_series.report.results import Case, Status, StepKind, failures
 from vllm_series.runtime import backends
 from vllm_series.system import console, hints
@@ -33,29 +33,20 @@ def _blamed(run: Run, trial: Trial, cases: list[Case]) -> list[Case]:
     return [replace(case, patch=patches.get(case.id, 0)) for case in cases]
 
 
-def summary(tried: Tried) -> str:
-    counts = {status: sum(case.outcome == status for case in tried.cases) for status in Status}
-    parts = [f"{counts[Status.PASSED]} passed", f"{counts[Status.FAILED]} broken"]
-    if counts[Status.SKIPPED]:
-        parts.append(f"{counts[Status.SKIPPED]} cannot run here")
-    if tried.left_out:
-        parts.append(f"{console.count(len(tried.left_out), 'file')} left for lack of time")
-    return ", ".join(parts)
-
-
 def step(*, thorough: bool) -> StepSpec:
     def setup(run: Run) -> UpstreamSetup:
         return UpstreamSetup(run.project, run.patched.on_gpu)
 
     def inputs(run: Run, _logs: Path) -> list[str]:
-        runner = setup(run).runner(run.inputs, [])
+        runner = setup(run).runner(run.snapshot.repo, run.inputs, [])
         return [run.snapshot.base, repr((setup(run).settings, runner, thorough))]
 
     def perform(run: Run, logs: Path) -> Result:
         series = run.snapshot
         if not (chosen := setup(run).choose(series.repo, series.base, series.tip.id)):
             return Result.nothing_to_do("none bears on the series")
-        runner = setup(run).runner(run.inputs, own_tests(series.repo, series.base, series.tip.id))
+        own = own_tests(series.repo, series.base, series.tip.id)
+        runner = setup(run).runner(series.repo, run.inputs, own)
         release = run.pool.runtime(run.sharing(run.unpatched))
         key = setting.key(run.inputs, run.pin, run.unpatched) + series.base
         trial = Trial(runner, setup(run).budget(thorough=thorough), logs, run.store, release, key)
@@ -65,11 +56,11 @@ def step(*, thorough: bool) -> StepSpec:
             tried = trial.run(patched, chosen, workers)
         if failures(tried.cases):
             cases = _blamed(run, trial, tried.cases)
-            return Result(Status.FAILED, summary(tried), cases=cases, left_out=tried.left_out)
+            return Result(Status.FAILED, tried.summary, cases=cases, left_out=tried.left_out)
         if not any(case.outcome == Status.PASSED for case in tried.cases):
             found = Result.nothing_to_do("none of those chosen can run here", tried.cases)
             return replace(found, left_out=tried.left_out)
-        return Result(Status.PASSED, summary(tried), cases=tried.cases, left_out=tried.left_out)
+        return Result(Status.PASSED, tried.summary, cases=tried.cases, left_out=tried.left_out)
 
     def explain(run: Run) -> list[str]:
         series = run.snapshot

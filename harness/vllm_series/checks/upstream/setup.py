@@ -19,6 +19,8 @@ from vllm_series.system.git import Git
 class UpstreamSetup:
     project: Project
     on_gpu: bool
+    # Whether another step runs the tests that the pin lists, as in `check`.
+    list_runs_anyway: bool = True
 
     @property
     def settings(self) -> UpstreamTests:
@@ -40,12 +42,15 @@ class UpstreamSetup:
     def _listed(self) -> list[str]:
         """The tests that other steps run, and those that the pin rules out."""
         unit = self.project.pin.config.unit
-        return [name.rstrip("/") for name in (*unit.upstream, *unit.gpu, *unit.unavailable)]
+        names = [*unit.gpu, *unit.unavailable]
+        if self.list_runs_anyway:
+            names += unit.upstream
+        return [name.rstrip("/") for name in names]
 
-    def runner(self, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
+    def runner(self, tree: Git, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
         """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
         variables = {}
-        if not self.on_gpu:
+        if not self.on_gpu and stand_ins.are_wanted(tree, self.settings.stand_ins):
             model = inputs.copy(models.fetch(self.project.model), self.project.model)
             variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings.stand_ins))
         return Runner(self.project.pin.config.unit.folder, [*own_tests, *self._listed], variables)

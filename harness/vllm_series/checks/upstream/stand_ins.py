@@ -6,13 +6,20 @@ there, and nothing is downloaded.
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vllm_series.system import cache, files
+from vllm_series.system.git import Git
 
 _REVISION = "0" * 40
 _SMALL_FILES = (".json", ".jinja", ".model", ".txt")
+
+
+def are_wanted(tree: Git, names: Iterable[str]) -> bool:
+    """Whether any of the tree's tests names one of these models."""
+    patterns = [f"-e{name}" for name in names]
+    return bool(patterns) and tree.succeeds("grep", "-qF", *patterns, "--", "tests")
 
 
 def hub(model: Path, configs: Mapping[str, Mapping[str, object]]) -> Path:

@@ -11,7 +11,7 @@ from vllm_series.checks.upstream.runner import Ending, Ran, Runner, Tally, Wante
 from vllm_series.pins.defaults import Budget
 from vllm_series.report.results import Case, Status
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import files, process
+from vllm_series.system import console, files, process
 
 _SAVED = "upstream-tests-before"
 # When a test is repeated it gets this many times its limit, so that a busy machine cannot fail it.
@@ -25,6 +25,16 @@ class Tried:
     cases: list[Case]
     # The files that the budget left out, wholly or in part, each with why it was chosen.
     left_out: dict[str, str]
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(case.outcome for case in self.cases)
+        parts = [f"{counts[Status.PASSED]} passed", f"{counts[Status.FAILED]} broken"]
+        if counts[Status.SKIPPED]:
+            parts.append(f"{counts[Status.SKIPPED]} cannot run here")
+        if self.left_out:
+            parts.append(f"{console.count(len(self.left_out), 'file')} left for lack of time")
+        return ", ".join(parts)
 
 
 def _passes(test: str, results: Collection[Ran]) -> bool:

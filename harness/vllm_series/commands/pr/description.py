@@ -12,7 +12,7 @@ from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.evidence import Evidence
 from vllm_series.patchfiles import trailers
 from vllm_series.report import text as report_text
-from vllm_series.report.results import Case, tally
+from vllm_series.report.results import Case, error_line, tally
 from vllm_series.system import cache
 from vllm_series.system.git import Commit
 
@@ -115,6 +115,12 @@ def _result(submission: Submission) -> str:
         parts.append(
             f"With it, on commit {found.commit}:\n\n{_fenced(found.summary or 'no test ran')}"
         )
+    if proof.upstream and proof.upstream.cases:
+        parts.append(f"Existing tests that bear on the change: {proof.upstream.summary}.")
+    elif not proof.docs_only:
+        parts.append("**Missing:** no existing test was run.")
+    if faults := [f"{case.id}: {error_line(case)}" for case in (*proof.flaws, *proof.broken)]:
+        parts.append("**The change breaks these:**\n\n" + _fenced("\n".join(faults)))
     if proof.linters:
         parts.append(f"Linters: {', '.join(f'{c.id} {c.outcome}' for c in proof.linters)}.")
     else:

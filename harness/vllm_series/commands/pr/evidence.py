@@ -5,14 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_series.checkout.state import Checkout
-from vllm_series.checks import lint, prove, unit
+from vllm_series.checks import lint, prove, setting, unit
+from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.own_tests import own_tests
+from vllm_series.checks.upstream.one_change import ChangeTester
+from vllm_series.checks.upstream.setup import UpstreamSetup
+from vllm_series.checks.upstream.trial import Tried
 from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.branch import GENERATED
 from vllm_series.report import results, store
 from vllm_series.report.results import Accuracy, Case, PatchResult, Status
 from vllm_series.runtime import backends
 from vllm_series.runtime.runtime import BackendChoice
+from vllm_series.runtime.warm.start import Pool
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
@@ -70,6 +75,7 @@ class Collector:
             own_tests(self.tree, self.target, tip.id),
             prove.begin(self.tree, self.target, tip),
         )
+        prove.examine(found.proof, pin, self.tree)
         found.no_tests = self.unbuildable or ("" if found.tests else "the branch has no tests")
         if not found.no_tests:
             with console.progress("Running the tests without and with the branch"):
@@ -77,6 +83,8 @@ class Collector:
             output = process.read_log(log) if (log := self.logs / "after.log").exists() else ""
             summaries = [line for line in output.splitlines() if line.startswith("=")]
             found.summary = summaries[-1].strip("= ") if summaries else ""
+        if not (self.unbuildable or found.proof.flaws or found.proof.docs_only):
+            found.proof.upstream = self._upstream_tests(tip.id)
         with tempfile.TemporaryDirectory(prefix="vllm-series-") as scratch:
             try:
                 linting = rules.with_tree_linters(pin, self.tree.path, Path(scratch))
@@ -88,6 +96,23 @@ class Collector:
         if report and report.tree == self.checkout.git("rev-parse", "HEAD^{tree}"):
             found.by_patch = report.patches
         return found
+
+    def _upstream_tests(self, tip: str) -> Tried | None:
+        """Return None if this tree cannot be built here."""
+        project = self.checkout.project
+        try:
+            built = backends.build(project.pin, self.tree, self.backend)
+        except SeriesError as error:
+            console.warn(f"upstream's tests cannot be run on this tree: {error}")
+            return None
+        setup = UpstreamSetup(project, built.on_gpu, list_runs_anyway=False)
+        inputs = Inputs(project.work / "inputs")
+        key = setting.key(inputs, project.pin, built)
+        logs = self.logs / "upstream"
+        with console.progress("Upstream's tests"), Pool(logs) as pool:
+            budget = setup.budget(thorough=False)
+            tester = ChangeTester(setup, budget, built.choice, inputs, inputs.store(), key, pool)
+            return tester.run(self.tree, self.target, tip, logs)
 
     def _accuracy(self, tree: str) -> list[Accuracy]:
         """The last report's, only if that run was on this very tree."""

@@ -58,7 +58,8 @@ class PullRequest:
     @property
     def failing(self) -> list[str]:
         proof = self.submission.evidence.proof
-        return [case.id for case in results.failures([*proof.after, *proof.linters])]
+        cases = [*proof.flaws, *proof.broken, *proof.after, *proof.linters]
+        return [case.id for case in results.failures(cases)]
 
     @property
     def commands(self) -> list[list[str]]:
@@ -181,7 +182,9 @@ def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
             todo.append(f"Decide whether patch {number} belongs upstream: it is {status}.")
     if found.no_tests:
         todo.append(f"Test the branch yourself: {found.no_tests}.")
-    elif problem := found.proof.problem:
+    if (problem := found.proof.problem) and (
+        not found.no_tests or found.proof.flaws or found.proof.broken
+    ):
         todo.append(f"Mend the branch: {problem}.")
     if checker := rules.own_checker(tree.path):
         todo.append(
