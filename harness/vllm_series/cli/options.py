@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from vllm_series import __version__
 from vllm_series.pins.project import Project, default_root, shipped_defaults
@@ -102,7 +103,9 @@ def command(name: str, **settings: Any) -> Decorator:
         @verbose_option
         @wraps(function)
         def run(pin: str | None, patches: Path | None, root: Path | None, **rest: Any) -> None:
-            with hints.using(pin=pin, patches=patches, root=root):
+            source = click.get_current_context().get_parameter_source
+            typed = {k: v for k, v in rest.items() if source(k) is ParameterSource.COMMANDLINE}
+            with hints.using(hints.running(name, typed), pin=pin, patches=patches, root=root):
                 git.require()
                 if rest.get("version"):  # `init --version` makes a pin, and needs none.
                     pin = shipped_defaults().pin

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from vllm_series.report import text
+from vllm_series.report import findings, text
 from vllm_series.report.results import Case, Report, Status, error_line, failures, tally
 from vllm_series.system import console
 
@@ -27,6 +27,8 @@ def render(report: Report) -> str:
     env.globals |= {"ticks": _ticks, "text": text, "tally": tally, "failures": failures}
     env.globals |= {
         "error_line": error_line,
+        "findings": findings,
+        "passed_only": _passed_only,
         "worst_first": _worst_first,
         "linked": _LINKED.fullmatch,
     }
@@ -35,6 +37,10 @@ def render(report: Report) -> str:
 
 def _worst_first(cases: list[Case]) -> list[Case]:
     return sorted(cases, key=lambda c: (c.outcome != Status.FAILED, c.outcome != Status.SKIPPED))
+
+
+def _passed_only(cases: list[Case]) -> list[Case]:
+    return [case for case in cases if case.outcome == Status.PASSED]
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -201,6 +201,9 @@ class Report(Struct):
     inputs: dict[str, str] = {}
     # The inputs that could not be hashed. With any, no result was reused or saved.
     unhashable: list[str] = []
+    on_gpu: bool = False
+    # The command that repeats the run, if it was started from the command line.
+    command: str = ""
 
     def first(self, kind: StepKind) -> Step | None:
         return next((step for step in self.steps if step.kind == kind), None)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from vllm_series.report import findings
 from vllm_series.report.results import (
+    Case,
     Claim,
     Difference,
     Paired,
@@ -11,7 +13,6 @@ from vllm_series.report.results import (
     Step,
     StepKind,
     error_line,
-    failures,
 )
 from vllm_series.system import console
 
@@ -68,16 +69,21 @@ def summary(step: Step) -> str:
     )
 
 
-def _step_lines(step: Step) -> Iterator[str]:
-    failed = failures(step.cases)
+def _case_lines(label: str, cases: list[Case], step: Step) -> Iterator[str]:
+    for case in cases[:_MOST_FAILURES]:
+        yield f"{label} {case.id}: {error_line(case)[:200]}"
+    if len(cases) > _MOST_FAILURES:
+        yield f"... and {len(cases) - _MOST_FAILURES} more in {step.name}"
+
+
+def _step_lines(report: Report, step: Step) -> Iterator[str]:
+    for finding in findings.of_step(report, step):
+        yield f"\n{finding.title}:"
+        yield from (f"  {line}" for line in _case_lines("FAILED", finding.cases, step))
     skipped = [case for case in step.cases if case.outcome == Status.SKIPPED]
     # What the pin rules out on every machine is no news; on a GPU it depends on the card.
     skipped = [case for case in skipped if not case.excused or step.kind == StepKind.GPU_UNIT]
-    for label, cases in (("FAILED", failed), ("SKIPPED", skipped)):
-        for case in cases[:_MOST_FAILURES]:
-            yield f"{label} {case.id}: {error_line(case)[:200]}"
-        if len(cases) > _MOST_FAILURES:
-            yield f"... and {len(cases) - _MOST_FAILURES} more in {step.name}"
+    yield from _case_lines("SKIPPED", skipped, step)
     if step.detail and not step.error:
         yield step.detail
     if step.accuracy:
@@ -93,13 +99,22 @@ def not_saved(report: Report) -> str:
 
 
 def show(report: Report) -> None:
-    console.out("".join(f"{line}\n" for step in report.steps for line in _step_lines(step)))
+    # What did not pass comes first, and then the command that repeats it.
+    lines = [line for s in report.steps if not s.holds for line in _step_lines(report, s)]
+    if report.command and not report.passed:
+        lines.append(f"\nTo repeat what did not pass: {report.command}")
+    lines += [line for s in report.steps if s.holds for line in _step_lines(report, s)]
+    console.out("".join(f"{line}\n" for line in lines))
     rows = [(s.name, s.status, console.duration(s.seconds), summary(s)) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:
         console.out(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
     if report.unhashable:
         console.out(f"\n{not_saved(report)}")
+    for patch in findings.unreached(report):
+        console.warn(f'no test and no probe reached patch {patch.number}, "{patch.subject}"')
+    if report.passed:
+        console.out(f"\n{findings.coverage(report)}")
     if report.rehearsal:
         console.out(f"\n{REHEARSAL}")
     console.out(f"\n{report.verdict.upper()}: vLLM {report.pin} {report.backend}".rstrip())

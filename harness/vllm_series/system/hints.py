@@ -25,6 +25,9 @@ class Invocation:
     by_make: bool = False
     # The `pin`, `patches` and `root` options that were given, which every hint repeats.
     given: Mapping[str, Value] = field(default_factory=dict)
+    # The command that is running, and its other options that were given.
+    name: str = ""
+    options: Mapping[str, Value] = field(default_factory=dict)
 
 
 # Not a context variable: worker threads build hints too.
@@ -61,6 +64,18 @@ def using(invocation: Invocation | None = None, **given: Value) -> Iterator[None
         yield
     finally:
         _current = outer
+
+
+def running(name: str, options: Mapping[str, Value]) -> Invocation:
+    """Return the present invocation, as one of this command."""
+    return replace(_current, name=name, options=options)
+
+
+def repeating() -> str:
+    """Return the command that is running, to be pasted. It then reuses whatever has passed."""
+    if not _current.name:
+        return ""
+    return command(_current.name, **{**_current.options, "fresh": None}).strip("`")
 
 
 def about_new_pin(folder: Path) -> AbstractContextManager[None]:

@@ -16,6 +16,7 @@ def _apply(run: Run, _logs: Path) -> Result:
 
 def _build(run: Run, _logs: Path) -> Result:
     run.report.backend = run.patched.backend
+    run.report.on_gpu = run.patched.on_gpu
     # Both are made now: the first takes the pin's lock, which no other thread holds, and the
     # second hashes the packages before any test uses them.
     _ = run.unpatched, run.setting

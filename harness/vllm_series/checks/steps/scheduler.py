@@ -19,7 +19,7 @@ from vllm_series.report import results, store
 from vllm_series.report.results import Report, Status, Step, StepKind
 from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
-from vllm_series.system import console, files, process, slots
+from vllm_series.system import console, files, hints, process, redact, slots
 from vllm_series.system.errors import SeriesError, UsageError
 
 
@@ -99,6 +99,7 @@ def _running(
     project: Project, inputs: Inputs, backend: BackendChoice, *, fresh: bool, rehearsal: bool
 ) -> Iterator[Run]:
     report = Report(results.FORMAT, project.pin.name, saved.now(), rehearsal=rehearsal)
+    report.command = redact.secrets(hints.repeating())
     with Pool(project.report / "logs") as pool, ExitStack() as stack:
         yield Run(project, backend, inputs, inputs.store(fresh=fresh), pool, report, stack)
 
