@@ -17,6 +17,8 @@ from vllm_series.checks.accuracy.probes import Reply
 from vllm_series.checks.accuracy.samples import Sample
 from vllm_series.report.results import Status
 
+pytestmark = pytest.mark.slow
+
 PINS = ["0.6.6.post1", "0.35.0"]
 PROBES = {
     "first": probes.for_prompts(prompts.built_in()),

@@ -115,4 +115,4 @@ def test_a_failure_is_never_reused_and_cancels_the_pass_before_it(serving, tmp_p
     write(tmp_path, {"x": ""})
     assert not serving.check(fresh=True).passed
     report = serving.check()
-    assert not report.passed and not report.steps[2].reused
+    assert not report.passed and not report.first("unit").reused

@@ -15,7 +15,10 @@ from vllm_series.system import process
 from world import write
 
 QUICK = ("--compare=0", "--limit=150")
-STEPS = ["apply", "build", "unit tests", "live tests", "accuracy"]
+STEPS = ["apply", "static", "build", "upstream tests", "unit tests", "live tests"]
+STEPS += ["API replies", "accuracy"]
+# The stand-in has no schema, and none of its tests bears on its server.
+NOTHING_TO_DO = ["upstream tests", "API replies"]
 
 
 def statuses(report):
@@ -32,6 +35,9 @@ def test_an_empty_series_passes_with_the_shipped_smoke_test(serving):
     )
     assert {name: step["status"] for name, step in serving.steps().items()} == dict.fromkeys(
         STEPS, "passed"
+    ) | dict.fromkeys(NOTHING_TO_DO, "skipped")
+    assert (
+        "This covered the static step, 1 unit test, 4 live cases and accuracy on recall" in output
     )
     assert (
         serving.steps()["live tests"]["summary"]
@@ -42,6 +48,10 @@ def test_an_empty_series_passes_with_the_shipped_smoke_test(serving):
 
 def break_apply(world):
     write(world.pin, {"0001-x.patch": "not a patch"})
+
+
+def break_static(world):
+    world.plant("SCALE = 1.0", "SCALE = ONE")
 
 
 def break_build(world):
@@ -62,13 +72,20 @@ def break_gate(world):
 
 @pytest.mark.parametrize(
     ("step", "fault"),
-    list(zip(STEPS, (break_apply, break_build, break_unit, break_live, break_gate), strict=True)),
+    [
+        ("apply", break_apply),
+        ("static", break_static),
+        ("build", break_build),
+        ("unit tests", break_unit),
+        ("live tests", break_live),
+        ("accuracy", break_gate),
+    ],
 )
 def test_one_broken_step_fails_the_run_in_every_output(serving, step, fault):
     fault(serving)
     assert "FAILED: vLLM 1.0" in serving.refused("check", *QUICK)
     steps = serving.steps()
-    assert [name for name in steps if steps[name]["status"] != "passed"] == [step]
+    assert [name for name in steps if steps[name]["status"] == "failed"] == [step]
     assert not serving.report()["passed"] and serving.junit_failures() == {step}
     assert "vLLM 1.0: failed</title>" in (serving.work / "report/report.html").read_text()
 
@@ -216,7 +233,7 @@ def test_a_live_test_of_ones_own_gets_the_shipped_fixtures_and_is_run(serving):
 def test_a_copy_of_the_suite_keeps_its_fixtures_and_newer_cases_get_ours(serving):
     # The stand-in's suite is a whole copy with empty fixtures, and it has no test_smoke.py.
     serving.replace(serving.toml, '["test_limit.py"]', '["test_limit.py", "test_smoke.py"]')
-    live = serving.check().steps[3]
+    live = serving.check().first("live")
     assert live.status == "passed"
     assert {case.id.partition("::")[0] for case in live.cases} == {"test_limit.py", "test_smoke.py"}
 

@@ -207,7 +207,7 @@ def test_a_live_case_that_needs_two_cards_is_not_run_on_one(with_gpu, cards, cou
     with_gpu.replace(with_gpu.toml, "test_limit.py", "test_two.py")
     test = "import pytest\n@pytest.mark.cards(2)\ndef test_two():\n    assert int('1')\n"
     write(with_gpu.root, {"tests/live/test_two.py": test})
-    (case,) = with_gpu.check().steps[3].cases
+    (case,) = with_gpu.check().first("live").cases
     assert case.outcome == outcome and ("needs 2 GPUs" in case.detail) == (count == 1)
 
 

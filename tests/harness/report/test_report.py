@@ -56,7 +56,7 @@ def test_a_test_within_a_named_folder_runs_once(series):
     with series.toml.open("a") as toml:
         toml.write('[unit]\nupstream = ["tests"]\n')
     series.refused("check", "--compare=0")
-    cases = store.load(series.work / "report").steps[2].cases
+    cases = store.load(series.work / "report").first("unit").cases
     assert sorted(case.id.partition("::")[2] for case in cases) == ["test_limit", "test_old"]
 
 

@@ -1,0 +1,77 @@
+"""Comparing replies over the API, on a stand-in whose replies a patch can spoil."""
+
+from pathlib import Path
+
+import pytest
+
+from serving_world import SERVING_RELEASE, ServingWorld
+from vllm_series.checks.steps import api
+from vllm_series.commands import check
+from vllm_series.commands.check_options import Options
+from vllm_series.report.results import failures
+
+SERVER = (Path(__file__).parents[1] / "stand_in/api_server.py").read_text()
+DECLARED = """
+[[gate.api_differs]]
+probes = ["*: error: *"]
+at = ["error/message"]
+why = "it words its errors better"
+"""
+
+
+def world_with(server, tmp_path, eval_lock):
+    files = SERVING_RELEASE | {"vllm/server.py": server}
+    made = ServingWorld(tmp_path / "a project", eval_lock, files)
+    made.ok("apply")
+    made.commit("Harmless", {"docs/guide.md": "More\n"})
+    return made
+
+
+@pytest.fixture
+def serving(tmp_path, eval_lock):
+    return world_with(SERVER, tmp_path, eval_lock)
+
+
+def compare(world):
+    with check.begin(world.project, Options()) as listing:
+        return listing.run([api.step(str(world.model), [])]).steps[-1]
+
+
+def test_a_probe_passes_only_if_it_could_have_failed(serving):
+    step = compare(serving)
+    details = {case.id: case.detail for case in step.cases}
+    assert step.status == "passed" and details["completions: stop string"] == ""
+    assert "it shows nothing" in details["completions: stop string within a token"]
+    assert details["min_p"] == "the release has no such route or field"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "probe"),
+    [
+        ('"text": held_back', '"text": ""', "text held back for a stop string"),
+        ('request.get("seed", 0) + index', 'request.get("seed", 0)', "n"),
+        ('"finish_reason": "stop"', '"finish_reason": "length"', "stop string"),
+        ("self.send(400,", "self.send(500,", "error: a negative temperature"),
+    ],
+)
+def test_a_one_line_mistake_fails_its_probe_and_names_its_patch(serving, old, new, probe):
+    serving.plant(old, new, "Mistake")
+    serving.commit("Later", {"docs/guide.md": "Still more\n"})
+    blamed = {case.id: case.patch for case in failures(compare(serving).cases)}
+    assert blamed[f"completions: {probe}"] == 2
+
+
+def test_a_declared_difference_excuses_that_and_nothing_else(serving):
+    serving.plant("that is out of range", "that is too low", "Reword")
+    assert compare(serving).status == "failed"
+    serving.configure(DECLARED)
+    assert compare(serving).status == "passed"
+    serving.plant("self.send(400,", "self.send(422,", "Another status")
+    assert compare(serving).status == "failed"
+
+
+@pytest.mark.slow
+def test_a_field_that_no_probe_tests_is_named(tmp_path, eval_lock):
+    world = world_with(SERVER.replace('"stop"]', '"stop", "top_q"]'), tmp_path, eval_lock)
+    details = {case.id: case.detail for case in compare(world).cases}
+    assert details["completions.top_q"] == "no probe tests this request field"

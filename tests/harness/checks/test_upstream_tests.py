@@ -1,0 +1,132 @@
+"""Choosing upstream's tests, and telling the series' failures from all the others."""
+
+import pytest
+
+from serving_world import SERVING_RELEASE, ServingWorld
+from vllm_series.checks.steps import unit_tests, upstream_tests
+from vllm_series.checks.upstream import choice
+from vllm_series.commands import check
+from vllm_series.commands.check_options import Options
+from vllm_series.report import findings
+from vllm_series.system.git import Git
+from world import ROOT, commit, write
+
+QUEUE = """def order(items):
+    return sorted(items)
+
+
+def first(items):
+    return order(items)[0]
+
+
+def never_called():
+    return 0
+"""
+TESTS = """import socket
+import time
+from pathlib import Path
+
+from vllm.core.queue import first, order
+
+
+def test_order():
+    assert order([2, 1]) == [1, 2]
+
+
+def test_first():
+    assert first([1]) == 1
+
+
+def test_fails_anyway():
+    assert order([]) is None
+
+
+def test_needs_the_network():
+    socket.getaddrinfo("models.invalid", 443)
+
+
+def test_hangs():
+    time.sleep(600)
+
+
+def test_fails_only_once():
+    mark = Path({mark!r})
+    was_run = mark.exists()
+    mark.touch()
+    assert was_run
+"""
+OTHERS = {f"tests/other/test_{n}.py": "def test_it():\n    assert 1\n" for n in range(9)}
+
+
+def test_files_are_ranked_by_how_they_bear_on_the_change(tmp_path):
+    repo = Git.init(tmp_path / "tree")
+    files = {
+        "vllm/core/queue.py": QUEUE,
+        "tests/a/test_direct.py": "from vllm.core.queue import order\norder([])\n",
+        "tests/a/test_caller.py": "from vllm.core.queue import first\nfirst([])\n",
+    }
+    commit(repo.path, "Release", files | OTHERS)
+    commit(repo.path, "Patch", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
+    direct, caller = choice.rank(repo, "HEAD~", "HEAD")
+    assert (direct.path, direct.reason) == ("tests/a/test_direct.py", "it calls order")
+    assert caller.path == "tests/a/test_caller.py" and "leads to order" in caller.reason
+
+
+@pytest.fixture
+def serving(tmp_path, eval_lock):
+    tests = TESTS.format(mark=str(tmp_path / "mark"))
+    files = {"vllm/core/queue.py": QUEUE, "tests/core/test_queue.py": tests, **OTHERS}
+    made = ServingWorld(tmp_path / "a project", eval_lock, SERVING_RELEASE | files)
+    defaults = (ROOT / "patches/defaults.toml").read_text()
+    write(made.root, {"patches/defaults.toml": defaults.replace("per_test = 10", "per_test = 1")})
+    made.ok("apply")
+    return made
+
+
+def run(world):
+    with check.begin(world.project, Options()) as listing:
+        report = listing.run([upstream_tests.step(thorough=False), unit_tests.STEP])
+    return report, {case.id.partition("::")[2]: case for case in report.steps[-2].cases}
+
+
+def test_only_a_test_that_the_series_breaks_fails_and_its_patch_is_named(serving):
+    queue = QUEUE.replace("sorted(items)", "sorted(list(items))")
+    serving.commit("Harmless", {"vllm/core/queue.py": queue})
+    report, cases = run(serving)
+    assert report.passed
+    assert {name: case.detail for name, case in cases.items()} == {
+        "test_order": "",
+        "test_first": "",
+        "test_fails_anyway": "cannot run here: it fails without the change too",
+        "test_needs_the_network": "cannot run here: it needs the network",
+        "test_hangs": "cannot run here: it takes too long",
+        "test_fails_only_once": "It passed only when it was repeated.",
+    }
+
+    serving.commit("Unsorted", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
+    serving.commit("Later", {"docs/guide.md": "More\n"})
+    report, cases = run(serving)
+    assert not report.passed
+    assert [(n, c.patch) for n, c in cases.items() if c.outcome == "failed"] == [("test_order", 2)]
+    assert "it breaks upstream's tests/core/test_queue.py::test_order" in serving.refused(
+        "prove", "--patch=2"
+    )
+
+
+def test_the_plan_gives_each_files_reason_and_builds_nothing(serving):
+    serving.commit("Unsorted", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
+    assert "tests/core/test_queue.py: it calls order" in serving.ok("check", "--plan")
+    assert not (serving.work / "report").exists()
+
+
+def test_a_patch_that_nothing_reached_is_named_with_its_lines(serving):
+    queue = QUEUE.replace("sorted(items)", "sorted(list(items))")
+    serving.commit("Reached", {"vllm/core/queue.py": queue})
+    serving.commit("Not reached", {"vllm/core/queue.py": queue.replace("return 0", "return 1")})
+    report, _ = run(serving)
+    assert [patch.reach.missed for patch in report.patches] == [{}, {"vllm/core/queue.py": [10]}]
+    assert [patch.subject for patch in findings.unreached(report)] == ["Not reached"]
+    assert "1 of the 2 new statements" in findings.coverage(report)
+    assert (
+        "No test and no probe reached patch 2" in (serving.work / "report/report.html").read_text()
+    )
