@@ -82,17 +82,18 @@ class Inputs:
         large = []
 
         def copy_or_link(source: str | Path, target: str | Path) -> None:
+            if not Path(source).is_file():  # A broken link, or a socket.
+                return
             if Path(source).stat().st_size > _LARGEST_COPY:
                 large.append(Path(source).resolve())
                 Path(target).symlink_to(large[-1])
-            elif Path(source).is_file():
+            else:
                 shutil.copy(source, target)
 
         with files.scratch(self.folder / "new") as stage:
             if path.is_dir():
                 skip = shutil.ignore_patterns("__pycache__", ".git")
-                options: dict[str, Any] = {"ignore": skip, "ignore_dangling_symlinks": True}
-                shutil.copytree(path, stage / path.name, copy_function=copy_or_link, **options)
+                shutil.copytree(path, stage / path.name, copy_function=copy_or_link, ignore=skip)
                 for folder in stage.glob("**/"):  # A copy of a read-only folder must be removable.
                     folder.chmod(0o755)
             else:

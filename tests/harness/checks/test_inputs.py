@@ -63,3 +63,12 @@ def test_a_file_is_hashed_again_although_its_size_and_time_are_the_same(tmp_path
         path.write_text("2")
         os.utime(path, (1, 1))
     assert fingerprints.of([path.parent]).content != before
+
+
+def test_relative_links_are_followed_and_broken_ones_left_out(inputs, tmp_path):
+    """A model in the Hugging Face cache is a folder of relative links."""
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").symlink_to("../own/a.txt")
+    (tmp_path / "model/gone.json").symlink_to("../own/gone.txt")
+    copy = inputs.copy(tmp_path / "model")
+    assert {path.name: path.read_text() for path in copy.iterdir()} == {"config.json": "a"}
