@@ -2,10 +2,11 @@
 
 Each touched definition ranks the files by the clues that lead from it to them. A clue that fits few
 files counts for more than one that fits many. The rankings are then merged, so that every
-definition has its best files near the front.
+definition has its best files before any has its lesser ones.
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from vllm_series.checks.upstream.touched import Symbol
 from vllm_series.system.git import Git
 
 # What a clue counts for, beside one that leads straight from the touched definition.
-_THROUGH_CALLER = 0.6
+_THROUGH_CALLER = 0.5
 _THROUGH_HELPER = 0.8
 _MAP = 0.3
 # What is left of a file's score if it looks as if most of it cannot run here.
@@ -30,6 +31,8 @@ _MOST_CALLERS = 12
 # Each definition chooses at most this many files, and none with less than this share of its best.
 _MOST_FILES = 60
 _LEAST_SHARE = 0.15
+# How much less a definition needs further files, once its best one has been taken.
+_SATISFIED = 0.5
 
 
 @dataclass(frozen=True)
@@ -93,14 +96,24 @@ class _Suite:
             _Clue(listed, f"is mapped to {path} by upstream's CI", _MAP),
         ]
 
+    def _matching(self, files: set[str], pattern: str) -> set[str]:
+        """Return those of `files` in which a match for `pattern` starts a word."""
+        search = re.compile(rf"\b{pattern}".encode()).search
+        return {file for file in files if search(self.sources.texts[file])}
+
     def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
         """Yield the clues from a file's own text. A file may also be a helper of other files."""
         importing = self.importing(symbol.path)
         owning = self.with_name(symbol.owner) if symbol.owner else set()
         named = self.with_name(symbol.called_as) if symbol.called_as else set()
-        texts = self.sources.texts
-        calling = {file for file in named if f"{symbol.called_as}(".encode() in texts[file]}
-        yield _Clue(calling & (importing | owning), f"calls {symbol}", 1.5)
+        calling = self._matching(named & (importing | owning), rf"{symbol.called_as}\(")
+        if symbol.owner and symbol.called_as != symbol.owner:
+            # Other classes may have a method of this name, so only this spelling is certain.
+            certain = self._matching(owning & named, rf"{symbol.owner}\.{symbol.called_as}\b")
+        else:
+            certain = calling
+        yield _Clue(certain, f"calls {symbol}", 2)
+        yield _Clue(calling, f"calls {symbol}", 1.5)
         yield _Clue(named & (importing | owning), f"uses {symbol}")
         yield _Clue(named, f"has the name {symbol.called_as}", 0.5)
         yield _Clue(owning, f"uses {symbol.owner}", 0.5)
@@ -144,6 +157,25 @@ def _through_callers(
     return found
 
 
+def _merged(shares: dict[str, dict[Symbol, float]]) -> Iterator[str]:
+    """Yield the files, each time the one that does most for the definitions that have had least."""
+    symbols = {symbol for served in shares.values() for symbol in served}
+    # The definitions of one file mostly choose the same tests, so each counts less.
+    in_file = Counter(symbol.path for symbol in symbols)
+    need = {symbol: in_file[symbol.path] ** -0.25 for symbol in symbols}
+
+    def worth(file: str) -> float:
+        gains = sorted((need[s] * share for s, share in shares[file].items()), reverse=True)
+        return sum(gain / place**2 for place, gain in enumerate(gains, start=1))
+
+    left = sorted(shares)
+    while left:
+        left.remove(best := max(left, key=worth))
+        for symbol, share in shares[best].items():
+            need[symbol] *= 1 - _SATISFIED * share
+        yield best
+
+
 def rank(tree: Git, old: str, new: str, unlikely: Collection[str] = ()) -> list[Chosen]:
     """Return the test files of `tree`, which holds `new`, that bear on the change from `old`.
 
@@ -155,8 +187,7 @@ def rank(tree: Git, old: str, new: str, unlikely: Collection[str] = ()) -> list[
     suite = _Suite(tree, package)
     callers = touched.Callers(package)
     heavy = {f for f in suite.files if any(t.encode() in suite.sources.texts[f] for t in unlikely)}
-    in_file = Counter(symbol.path for symbol in symbols)
-    priority: dict[str, float] = defaultdict(float)
+    shares: dict[str, dict[Symbol, float]] = defaultdict(dict)
     reasons: dict[str, tuple[float, str]] = {}
     names: dict[str, set[str]] = defaultdict(set)
     for symbol in symbols:
@@ -165,17 +196,16 @@ def rank(tree: Git, old: str, new: str, unlikely: Collection[str] = ()) -> list[
         scores = {}
         for file in direct.keys() | indirect.keys():
             parts = [side[file] for side in (direct, indirect) if file in side]
-            total = sum(score for score, _ in parts) * (_UNLIKELY_TO_RUN if file in heavy else 1)
-            scores[file] = (total, max(parts)[1])
+            score, reason = max(parts)
+            scores[file] = (score * (_UNLIKELY_TO_RUN if file in heavy else 1), reason)
         ranked = sorted(scores, key=lambda file: (-scores[file][0], file))[:_MOST_FILES]
-        for place, file in enumerate(ranked, start=1):
+        for file in ranked:
             share = scores[file][0] / (scores[ranked[0]][0] or 1)
             if share >= _LEAST_SHARE:
-                # The definitions of one file mostly choose the same tests, so each counts less.
-                priority[file] += share**2 / math.sqrt(place * in_file[symbol.path])
+                shares[file][symbol] = share**2
                 reasons[file] = max(reasons.get(file, scores[file]), scores[file])
                 names[file] |= {symbol.called_as} - {""}
     return [
         Chosen(file, f"it {reasons[file][1]}", tuple(sorted(names[file])))
-        for file in sorted(priority, key=lambda file: (-priority[file], file))
+        for file in _merged(shares)
     ]
