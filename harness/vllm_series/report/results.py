@@ -1,5 +1,6 @@
 """What a run found, as plain data. `Report` is the format of report.json."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -239,7 +240,8 @@ def all_passed(cases: Sequence[Case]) -> bool:
 
 
 def error_line(case: Case) -> str:
-    """Return the most telling line of a failure: pytest's first `E` line, or else the last."""
+    """Return the most telling line of a failure: pytest's first `E` line, or else the exception."""
     lines = [line for line in case.detail.splitlines() if line.strip()]
     marked = [line[1:].strip() for line in lines if line.startswith("E ")]
-    return marked[0] if marked else lines[-1].strip() if lines else ""
+    raised = [line for line in lines if re.match(r"\s*[\w.]+(Error|Exception): ", line)]
+    return (marked[:1] or raised[-1:] or lines[-1:] or [""])[0].strip()
