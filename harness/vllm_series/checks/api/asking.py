@@ -33,7 +33,7 @@ def _tidied(reply: Flat) -> Flat:
 
 class Asker:
     def __init__(self, server: Server, at_once: int) -> None:
-        self._server = server
+        self.server = server
         self._at_once = at_once
         self._is_stuck = False
         limits = httpx.Limits(max_keepalive_connections=0)
@@ -48,7 +48,7 @@ class Asker:
     def questions(self, schema: Schema, end: int) -> list[Question]:
         @cache
         def tokenize(text: str) -> list[int]:
-            body = {"model": self._server.model, "prompt": text, "add_special_tokens": False}
+            body = {"model": self.server.model, "prompt": text, "add_special_tokens": False}
             return list(self._http.post("/tokenize", json=body).json()["tokens"])
 
         return probes.questions(schema, tokenize, end)
@@ -80,7 +80,7 @@ class Asker:
 
     def answers(self, questions: Sequence[Question]) -> dict[str, Flat]:
         found = process.in_parallel(self._answer, questions, self._at_once)
-        self._server.require_alive()
+        self.server.require_alive()
         return {question.name: reply for question, reply in zip(questions, found, strict=True)}
 
     def controls(self, questions: Sequence[Question]) -> dict[str, Flat]:
@@ -89,6 +89,6 @@ class Asker:
         found = process.in_parallel(
             lambda one: self._send(one, one.control), distinct.values(), self._at_once
         )
-        self._server.require_alive()
+        self.server.require_alive()
         by_request = dict(zip(distinct, found, strict=True))
         return {one.name: by_request[repr((one.route, one.control))] for one in questions}

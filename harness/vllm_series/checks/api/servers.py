@@ -55,7 +55,7 @@ class ApiServers:
         with self._asker(release, features, f"unpatched-{features}") as asker:
             schema = asker.schema()
             asked = asker.questions(schema, models.end_token(self.model))
-            return Baseline(
+            found = Baseline(
                 features,
                 asked,
                 asker.answers(asked),
@@ -63,6 +63,10 @@ class ApiServers:
                 probes.lacking(schema),
                 probes.unprobed(schema),
             )
+            # A server whose engine has died takes a moment to exit.
+            if features and not asker.server.healthy():
+                raise server.ServerError("the server's engine died", asker.server.log)
+            return found
 
     def baseline(self, release: Runtime) -> Baseline:
         """Ask the release, with as many of the optional features as it survives."""
