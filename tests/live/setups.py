@@ -117,6 +117,9 @@ POLICY = Setup(
         b"override-generation-config: {top_k: 5}\n"
     },
 )
+OWN_ROUTE = small(
+    "own-route", QWEN, (*override(max_new_tokens=CAP), "--middleware", "own_route.middleware")
+)
 WHOLE_FLOATS = small("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
 FROM_NOTEPAD = small(
     "from-notepad", b'\xef\xbb\xbf{\r\n"top_k": 50,\r\n"_note": "caf\xc3\xa9"\r\n}\r\n', AUTO
