@@ -40,9 +40,11 @@ class Client:
     def get(self, path):
         return httpx.get(self.server.url + path, timeout=TIMEOUT_SECONDS).raise_for_status()
 
-    def metric(self, name):
-        """The sum of a metric's samples."""
-        samples = re.findall(rf"^{re.escape(name)}{{.*}} (\S+)$", self.get("/metrics").text, re.M)
+    def metric(self, name, **labels):
+        """The sum of a metric's samples, or of those that have the given labels."""
+        lines = re.findall(rf"^{re.escape(name)}{{(.*)}} (\S+)$", self.get("/metrics").text, re.M)
+        wanted = {f'{label}="{value}"' for label, value in labels.items()}
+        samples = [value for found, value in lines if wanted <= set(found.split(","))]
         assert samples, f"/metrics has no {name}"
         return sum(map(float, samples))
 

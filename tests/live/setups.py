@@ -117,8 +117,27 @@ POLICY = Setup(
         b"override-generation-config: {top_k: 5}\n"
     },
 )
-OWN_ROUTE = small(
-    "own-route", QWEN, (*override(max_new_tokens=CAP), "--middleware", "own_route.middleware")
+OBSERVED = small(
+    "observed",
+    QWEN,
+    (
+        *override(max_new_tokens=POLICY_CAP),
+        *("--generation-policy", json.dumps({"max_output_tokens": CAP, "over_limit": "observe"})),
+        *("--middleware", "own_route.middleware"),
+    ),
+)
+# The model does not think. So its whole turn counts as thinking, until this text ends it.
+END_OF_THINKING = " ZEBRA"
+_THINKING = {"reasoning_start_str": "assistant", "reasoning_end_str": END_OF_THINKING}
+_PROFILES = {"small": {"max_output_tokens": CAP}, "large": {"max_request_tokens": 64}}
+PROFILED = small(
+    "profiled",
+    QWEN,
+    (
+        *("--reasoning-config", json.dumps(_THINKING)),
+        *("--generation-policy", json.dumps({"max_output_tokens": 16, "profiles": _PROFILES})),
+        "--generation-policy.profiles.thinker.max_thinking_share=0.25",
+    ),
 )
 WHOLE_FLOATS = small("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
 FROM_NOTEPAD = small(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from setups import CAP, OWN_ROUTE, POLICY, POLICY_CAP
+from setups import OBSERVED, POLICY, POLICY_CAP
 
 
 @pytest.mark.server(POLICY)
@@ -17,6 +17,6 @@ def test_a_request_that_the_engine_cannot_decode_fails_alone(vllm):
     assert vllm.post("/own", max_tokens=2).json() == [2, "length"]
 
 
-@pytest.mark.server(OWN_ROUTE)
+@pytest.mark.server(OBSERVED)
 def test_max_new_tokens_holds_for_such_a_route_too(vllm):
-    assert vllm.post("/own", max_tokens=20).json() == [CAP, "length"]
+    assert vllm.post("/own", max_tokens=20).json() == [POLICY_CAP, "length"]
