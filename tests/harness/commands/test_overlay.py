@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from installed_world import Installation
-from world import LIMITS, write
+from world import GENERATED, LIMITS, RELEASE, write
 
 QUERY = "import vllm._version as v, vllm.limits as m; print(v.__version__, m.chat_limit())"
 # Kills the overlay just before its Nth change to the disk.
@@ -92,6 +92,7 @@ def test_bytecode_that_python_would_trust_is_replaced(overlay, target):
     assert target.run("-c", QUERY)[1].endswith(" 8\n")
     compiled.write_bytes(stale)
     assert "its bytecode" in target.run(overlay, "verify")[1]
+    assert target.run(overlay, "install")[0] == target.run(overlay, "verify")[0] == 0
 
 
 def test_a_newer_overlay_replaces_an_older_one(series, overlay, target):
@@ -116,9 +117,47 @@ def test_a_file_that_someone_changed_is_named_and_nothing_is_written(overlay, ta
     assert status == 1 and "vllm/limits.py" in output and target.files() == before
 
 
-def test_another_version_is_refused(overlay, tmp_path):
-    status, output = Installation(tmp_path / "venv", "1.0.1").run(overlay, "install")
-    assert status == 1 and "has 1.0.1" in output
+def test_the_releases_files_are_accepted_under_any_version(series, overlay, tmp_path):
+    target = Installation(tmp_path / "venv", "1.1.dev0+g123abcd")
+    assert target.run(overlay, "install")[0] == target.run(overlay, "verify")[0] == 0
+    series.commit("Other", {"vllm/extra/new.py": "NEW = 2\n"})
+    assert target.run(make(series), "install")[0] == 0
+
+
+def test_another_version_is_refused_unless_it_is_asked_for(overlay, tmp_path):
+    other = {"vllm/__init__.py": RELEASE["vllm/__init__.py"] + "NEWER = 1\n"}
+    target = Installation(tmp_path / "venv", "1.0.1", RELEASE | GENERATED | other)
+    status, output = target.run(overlay, "install")
+    assert status == 1 and "has 1.0.1" in output and "--any-version" in output
+    assert target.run(overlay, "install", "--any-version")[0] == 0
+    assert target.run(overlay, "verify")[0] == 0
+
+
+def test_bytecode_that_cannot_be_removed_changes_nothing(overlay, target):
+    before = target.files()
+    # Not even root can unlink a folder.
+    obstacle = target.site / "vllm/__pycache__/limits.other.pyc"
+    obstacle.mkdir(parents=True)
+    status, output = target.run(overlay, "install")
+    assert status == 1 and "Nothing was changed" in output and target.files() == before
+    obstacle.rmdir()
+    assert target.run(overlay, "install")[0] == 0
+
+
+@pytest.mark.parametrize("use", ["import helper\n", "NAME = 'helper.thing'\n"])
+def test_a_module_outside_the_package_is_noted_or_if_needed_refused(series, use):
+    series.commit("A script", {"helper.py": "thing = 1\n"})
+    assert "leaves out the changes to helper.py" in series.ok("overlay")
+    series.commit("Use it", {"vllm/user.py": use})
+    assert "needs helper.py" in series.refused("overlay")
+
+
+def test_a_module_that_git_ignores_is_refused(series):
+    series.commit("Ignore", {".gitignore": "hidden/\n"})
+    write(series.checkout, {"vllm/hidden/part.py": "PART = 1\n"})
+    series.ok("overlay")
+    series.commit("Use it", {"vllm/user.py": "from vllm.hidden.part import PART\n"})
+    assert "vllm/hidden/part.py" in series.refused("overlay")
 
 
 @pytest.mark.parametrize("command", ["install", "uninstall"])

@@ -1,6 +1,9 @@
 """Put a patch series into the vLLM that this Python would import, check it, or take it out.
 
-usage: python OVERLAY.pyz install|verify|uninstall
+usage: python OVERLAY.pyz install [--any-version] | verify | uninstall
+
+--any-version also installs on another version of vLLM, if every file that the overlay changes
+is the release's.
 """
 
 # This is the overlay's __main__.py. It must run on the standard library of Python 3.8 and later.
@@ -51,6 +54,17 @@ def read(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None
 
 
+def short_name(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+
+
+def fingerprint(sources: dict[str, bytes]) -> dict[str, str]:
+    """Describe a release's Python files in little space: which they are, and what they hold."""
+    names = sorted(name for name in sources if name != VERSION)
+    hashes = "".join(str(sha256(sources[name])) for name in names)
+    return {"names": " ".join(map(short_name, names)), "sha256": str(sha256(hashes.encode()))}
+
+
 class Installation:
     """An installed vLLM. Names are relative to `site`, the folder that holds the package."""
 
@@ -85,10 +99,30 @@ class Installation:
         return found[1].decode() if found else ""
 
     def require_version(self) -> None:
+        """Accept the release under any name, and a vLLM that this overlay was installed in."""
         wanted, _, commit = self.manifest["version"].partition("+")
         found = self.version()
-        if found.partition("+")[0] != wanted and not (commit and commit[:8] in found):
-            raise RefusedError(f"this overlay is for vLLM {wanted}, and {self.site} has {found}")
+        if found.partition("+")[0] == wanted or (commit and commit[:8] in found):
+            return
+        is_installed = f"series.g{self.manifest['id']}".encode() in (self.current(VERSION) or b"")
+        if not is_installed and not self.has_the_releases_files():
+            raise RefusedError(
+                f"this overlay is for vLLM {wanted}, and {self.site} has {found}, whose Python "
+                "files differ.\nTo install on it all the same, use `install --any-version`."
+            )
+
+    def has_the_releases_files(self) -> bool:
+        """A build adds Python files of its own, which do not count."""
+        release = self.manifest["release"]
+        listed = set(release["names"].split())
+        found = {str(path.relative_to(self.site)) for path in self.site.glob("vllm/**/*.py")}
+        sources = {}
+        for name in {*found, *self.known}:
+            if short_name(name) in listed:
+                with suppress(RefusedError):
+                    data = self.original(name) if name in self.known else self.current(name)
+                    sources[name] = data or b""
+        return bool(fingerprint(sources) == release)
 
     def original(self, name: str) -> bytes | None:
         """Return the file as it was before any overlay. Raise if that cannot be known."""
@@ -157,8 +191,9 @@ class Installation:
         csv.writer(text, lineterminator="\n").writerows(rows)
         return text.getvalue().encode()
 
-    def install(self) -> str:
-        self.require_version()
+    def install(self, *, any_version: bool = False) -> str:
+        if not any_version:
+            self.require_version()
         originals = self.originals({*self.changes, *self.known})
         wanted = {n: self.patched(n, o) if n in self.changes else o for n, o in originals.items()}
         wanted[VERSION] = self.named_version()
@@ -207,6 +242,9 @@ class Installation:
             raise RefusedError(f"series.g{self.manifest['id']} is not in force; wrong:{listed}")
         return f"series.g{self.manifest['id']} is in force in {self.site / 'vllm'}"
 
+    def holds(self, name: str, data: bytes | None) -> bool:
+        return read(self.site / name) == data and not has_stale_bytecode(self.site / name)
+
     def write(self, wanted: dict[str, bytes | None]) -> bool:
         """Write everything beside its place, and only then rename it there, which needs no space.
 
@@ -215,8 +253,8 @@ class Installation:
         stage = self.site / STAGE
         shutil.rmtree(stage, ignore_errors=True)
         init = wanted.pop(INIT, None) or self.current(INIT) or b""
-        steps = [(name, data) for name, data in wanted.items() if read(self.site / name) != data]
-        if not steps and read(self.site / INIT) == init:
+        steps = [(name, data) for name, data in wanted.items() if not self.holds(name, data)]
+        if not steps and self.holds(INIT, init):
             return False
         first = [step for step in steps if step[0].startswith(STATE)]
         guard = (INIT, GUARD + (self.current(INIT) or b""))
@@ -226,39 +264,63 @@ class Installation:
         try:
             stage.mkdir()
             for number, (name, data) in enumerate(steps):
+                if (old := read(self.site / name)) is not None:
+                    self.stage(stage / f"{number}.old", name, old, keep_mode=True)
                 if data is not None:
                     self.stage(stage / str(number), name, data)
                     folders = [p for p in (self.site / name).parents if not p.exists()][::-1]
                     for folder in folders:
                         folder.mkdir(0o755)
                         new_folders.append(folder)
+            self.swap(steps, stage)
         except OSError as error:
             for folder in (stage, *new_folders):
                 shutil.rmtree(folder, ignore_errors=True)
             raise RefusedError(f"{error}. Nothing was changed.") from None
-        for number, (name, data) in enumerate(steps):
-            path = self.site / name
-            remove_bytecode(path)
+        shutil.rmtree(stage)
+        for name, data in steps:
             if data is None:
-                remove(path)
-            else:
-                (stage / str(number)).replace(path)
-            remove_bytecode(path)  # A running server may have written it again.
-        stage.rmdir()
+                remove_empty_folders(self.site / name)
         for name, data in steps if compiled else ():
             if data is not None and name.endswith(".py"):
                 with suppress(OSError):  # Python can do without it.
                     py_compile.compile(str(self.site / name), quiet=2)
         return True
 
-    def stage(self, copy: Path, name: str, data: bytes) -> None:
+    def swap(self, steps: list[tuple[str, bytes | None]], stage: Path) -> None:
+        """Move the staged files into place. If one cannot be moved, move the others back."""
+        done: list[Path] = []
+        try:
+            for number, (name, data) in enumerate(steps):
+                path = self.site / name
+                remove_bytecode(path)
+                if data is None:
+                    path.unlink()
+                else:
+                    (stage / str(number)).replace(path)
+                done.append(path)
+                remove_bytecode(path)  # A running server may have written it again.
+        except OSError as error:
+            try:
+                for number, path in reversed(list(enumerate(done))):
+                    old = stage / f"{number}.old"
+                    if old.exists():
+                        old.replace(path)
+                    else:
+                        path.unlink()
+            except OSError:
+                raise RefusedError(f"{error}. Mend that, and run the command again.") from None
+            raise
+
+    def stage(self, copy: Path, name: str, data: bytes, *, keep_mode: bool = False) -> None:
         path = self.site / name
         model = (path if path.exists() else self.site / INIT).stat()
         with copy.open("wb") as stream:
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
-        copy.chmod(self.changes.get(name, {}).get("mode") or model.st_mode & 0o777)
+        mode = None if keep_mode else self.changes.get(name, {}).get("mode")
+        copy.chmod(mode or model.st_mode & 0o777)
         with suppress(OSError):
             os.chown(copy, model.st_uid, model.st_gid)
 
@@ -279,9 +341,8 @@ def has_stale_bytecode(path: Path) -> bool:
     return unchecked and (data or b"")[8:16] != importlib.util.source_hash(path.read_bytes())
 
 
-def remove(path: Path) -> None:
-    """Remove a file, and the folders that it leaves empty."""
-    path.unlink()
+def remove_empty_folders(path: Path) -> None:
+    """Remove the folders that a deleted file has left empty."""
     with suppress(OSError):
         for folder in path.parents:
             with suppress(OSError):
@@ -290,7 +351,8 @@ def remove(path: Path) -> None:
 
 
 def main() -> int:
-    if sys.argv[1:] not in (["install"], ["verify"], ["uninstall"]):
+    any_version = sys.argv[1:] == ["install", "--any-version"]
+    if not any_version and sys.argv[1:] not in (["install"], ["verify"], ["uninstall"]):
         wants_help = sys.argv[1:] in (["-h"], ["--help"])
         print(__doc__, file=sys.stdout if wants_help else sys.stderr)
         return 0 if wants_help else 2
@@ -298,7 +360,8 @@ def main() -> int:
     try:
         with zipfile.ZipFile(Path(__file__).parent) as archive:
             installation = Installation(json.loads(archive.read("manifest.json")))
-        print(getattr(installation, sys.argv[1])())
+        options = {"any_version": True} if any_version else {}
+        print(getattr(installation, sys.argv[1])(**options))
     except (RefusedError, OSError, ValueError, zipfile.BadZipFile) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, NoVllmError) else 1

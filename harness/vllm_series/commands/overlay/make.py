@@ -4,12 +4,14 @@ import hashlib
 import io
 import json
 import re
+import tarfile
 import tomllib
 import zipfile
 from pathlib import Path
 
 from vllm_series.checkout import apply, backup
 from vllm_series.checks.static import examine
+from vllm_series.commands.overlay import installer
 from vllm_series.patchfiles import unified
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files, hints
@@ -44,10 +46,12 @@ def make(project: Project) -> tuple[Path, Path]:
         base = checkout.synced.base
         tree = backup.snapshot(checkout.git)
         _require_python_only(project, repo, base, tree)
+        _require_inside_package(repo, base, tree)
         examine.require_sound(repo, project, base, tree)
         version = project.pin.config.version
         changes = _changes(repo, base, tree)
         manifest = {"format": FORMAT, "version": version, "id": tree[:10], "files": changes}
+        manifest["release"] = installer.fingerprint(_sources(repo, base))
         name = f"vllm-{version}-overlay-{tree[:10]}.pyz"
         dist = project.root / "dist"
         files.write(dist / name, _pack(json.dumps(manifest, indent=0, sort_keys=True)))
@@ -80,6 +84,39 @@ def _require_python_only(project: Project, repo: Git, base: str, tree: str) -> N
                 f"pyproject.toml ({', '.join(keys)})",
                 f"Make a wheel with {wheel}, and install that.",
             )
+
+
+def _require_inside_package(repo: Git, base: str, tree: str) -> None:
+    """An overlay holds only the package. Refuse a series that needs more, and note the rest."""
+    changed = repo.changed(base, tree)
+    inside = [path for path in changed if path.startswith(_PACKAGE)]
+    outside = [path for path in changed if not path.startswith(_PACKAGE)]
+    code = b"\n".join(repo.read(tree, path) or b"" for path in inside if path.endswith(".py"))
+    in_release = repo.names("ls-tree", "--name-only", base)
+    for path in outside:
+        top = path.partition("/")[0]
+        module = re.escape(top.removesuffix(".py"))
+        use = rf"^\s*(from\s+|import\s+([\w. ]+,\s*)*){module}\b"
+        if top not in in_release:
+            use += rf"|[\"']{module}[\"'.:]"  # As in import_module("name").
+        if path.endswith(".py") and re.search(use, decode(code), re.MULTILINE):
+            raise SeriesError(
+                f"the series needs {path}, and an overlay holds only what is under {_PACKAGE}",
+                f"Move that module under {_PACKAGE}.",
+            )
+    if left_out := [path for path in outside if not path.startswith(("tests/", "docs/"))]:
+        console.say(f"Note: the overlay leaves out the changes to {console.some(left_out)}.")
+
+
+def _sources(repo: Git, revision: str) -> dict[str, bytes]:
+    """Return the package's Python files."""
+    archive = repo.run("archive", "--format=tar", f"{revision}:{_PACKAGE}").stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        return {
+            _PACKAGE + member.name: stream.read()
+            for member in tar
+            if member.name.endswith(".py") and (stream := tar.extractfile(member))
+        }
 
 
 def _project_table(repo: Git, revision: str) -> dict[str, object]:
@@ -137,9 +174,9 @@ def _edits(
 def _pack(manifest: str) -> bytes:
     """Nothing is compressed, since the result would depend on the zlib at hand."""
     buffer = io.BytesIO()
-    installer = Path(__file__).with_name("installer.py").read_bytes()
+    main = Path(installer.__file__).read_bytes()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in (("__main__.py", installer), ("manifest.json", manifest.encode())):
+        for name, data in (("__main__.py", main), ("manifest.json", manifest.encode())):
             member = zipfile.ZipInfo(name)
             member.create_system = 3
             member.external_attr = 0o644 << 16
