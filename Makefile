@@ -15,7 +15,7 @@ prove:    ; @$(call run,PATCH BACKEND FRESH HUNKS)
 rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND DRY_RUN JSON)
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
 overlay:  ; @$(call run)
-audit:    ; @$(program) $@ $(foreach name,URL CAP TIMEOUT JSON VERBOSE,$(call option,$(name)))
+audit:    ; @$(program) $@ $(foreach name,URL CAP TIMEOUT STRICT JSON VERBOSE,$(call option,$(name)))
 fetch:    ; @$(call run,BACKEND MODEL)
 wheel:    ; @$(call run,BACKEND)
 lock:     ; @$(call run)
@@ -41,7 +41,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT $(ACCURACY)
+	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import Heading, backend_option, json_option, verbose_option
+from vllm_series.cli.options import Heading, backend_option, json_option, switch, verbose_option
 from vllm_series.pins.project import Project
 from vllm_series.system import console
 
@@ -62,13 +62,14 @@ def make_overlay(project: Project) -> None:
 @click.option(
     "--timeout", type=click.FloatRange(0.01, 86400), default=120, help="Seconds a request."
 )
+@switch("--strict", "Also fail if a generating route could not be tried.")
 @json_option
 @verbose_option
-def audit(url: str, cap: int | None, timeout: float, json: bool) -> None:
+def audit(url: str, cap: int | None, timeout: float, strict: bool, json: bool) -> None:
     """Ask a running server for more than its cap on each route, and count the tokens."""
     from vllm_series.commands.audit import run
 
-    show.audit(run.run(url, cap, timeout), as_json=json)
+    show.audit(run.run(url, cap, timeout), as_json=json, strict=strict)
 
 
 @HEADING.command("fetch")

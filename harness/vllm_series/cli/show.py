@@ -201,12 +201,12 @@ def new_pin(folder: Path) -> None:
             console.out(f"Note: {error}. {error.hint}")
 
 
-def audit(found: Audit, *, as_json: bool) -> None:
-    from vllm_series.commands.audit.run import RouteVerdict
+def audit(found: Audit, *, as_json: bool, strict: bool) -> None:
+    from vllm_series.commands.audit.asking import RouteVerdict
 
     if as_json:
         rows = [{k: v for k, v in asdict(row).items() if v != ""} for row in found.routes]
-        console.json_object({"format": 1, "cap": found.cap, "routes": rows})
+        console.json_object({"format": 1, "cap": found.cap, "routes": rows, "gaps": found.gaps})
     else:
         console.table(
             ("Route", f"Cap of {found.cap}", "Tokens", ""),
@@ -215,11 +215,15 @@ def audit(found: Audit, *, as_json: bool) -> None:
                 for r in found.routes
             ],
         )
+    if found.gaps:
+        console.warn(f"not tried:{console.bullets(found.gaps)}")
     if over := [row.route for row in found.routes if row.verdict == RouteVerdict.OVER]:
         raise SeriesError(f"over the cap of {found.cap}: {', '.join(over)}")
     held = sum(row.verdict == RouteVerdict.HELD for row in found.routes)
     if not held:
         raise SeriesError("no route could be tried, so nothing is known about the cap")
+    if strict and (found.gaps or held < len(found.routes)):
+        raise SeriesError(f"not all could be tried, which {hints.option('strict')} does not allow")
     console.say(f"The cap held on {held} of {console.count(len(found.routes), 'route')}.")
 
 

@@ -5,7 +5,9 @@ import os
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, islice, repeat
 
 import pytest
 
@@ -17,16 +19,19 @@ CHAT, KEY = "/v1/chat/completions", "k3y"
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         pages = {
-            "/v1/models": {"data": [{"id": "m"}]},
+            "/v1/models": {"data": [{"id": name} for name in self.server.models]},
             "/openapi.json": {"paths": {path: {"post": {}} for path in self.server.routes}},
-            "/v1/generation_config": {"policy": {"max_output_tokens": 8}},
+            "/v1/generation_config": {"policy": {"max_output_tokens": 8, **self.server.policy}},
         }
         allowed = self.headers["Authorization"] == f"Bearer {KEY}"
-        self.send(200 if allowed else 401, json.dumps(pages[self.path]))
+        if self.path in pages:
+            self.send(200 if allowed else 401, json.dumps(pages[self.path]))
+        else:
+            self.send(101 if self.server.realtime else 403, "")
 
     def do_POST(self):
         self.server.asked.append(self.path)
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.body = body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.routes[self.path](self, body.get("stream", False))
 
     def send(self, status, text, kind="application/json", **headers):
@@ -59,9 +64,10 @@ def generates(whole=8, streamed=8, reason="length", ends=True):
 def start():
     servers = []
 
-    def run(routes):
+    def run(routes, models="m", realtime=False, **policy):
         servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         server.routes, server.asked = routes, []
+        server.models, server.realtime, server.policy = models, realtime, policy
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         return server
@@ -81,7 +87,7 @@ def audit(server, *options, key=KEY):
 
 def test_a_cap_that_holds_and_a_route_that_is_unknown(start):
     status, rows, said = audit(start({CHAT: generates(), "/tokenize": None, "/new": None}))
-    assert status == 0 and "2 requests" in said
+    assert status == 0 and "3 requests" in said
     assert rows[0] == {"route": CHAT, "verdict": "held", "tokens": 8}
     assert [(row["route"], row["verdict"]) for row in rows[1:]] == [("/new", "not tried")]
 
@@ -125,3 +131,77 @@ def test_a_redirect_to_another_server_is_not_followed(start):
 def test_a_wrong_key_is_named_and_not_shown(start):
     status, _, said = audit(start({CHAT: generates()}), key="wrong-secret")
     assert status == 1 and "HTTP 401: the key in OPENAI_API_KEY was refused" in said
+
+
+def verdict(server, *options):
+    status, rows, _ = audit(server, *options)
+    return status, rows[0]["verdict"]
+
+
+def when(is_over):
+    """Hold the cap, but for the requests that `is_over` picks."""
+    return lambda h, stream: generates(*[12, 12] * is_over(h.body))(h, stream)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(8, (0, "held")), (9, (1, "over"))])
+def test_a_server_that_rejects_must_reject_one_token_more_than_the_cap(start, limit, expected):
+    def reply(handler, stream):
+        asked = handler.body.get("max_tokens", 8)
+        if asked > limit:
+            handler.send(400, json.dumps({"error": f"the max_output_tokens limit allows {limit}"}))
+        else:
+            generates(asked, asked)(handler, stream)
+
+    assert verdict(start({CHAT: reply})) == expected
+
+
+@pytest.mark.parametrize(
+    ("route", "event"),
+    [
+        (CHAT, {"choices": [{"delta": {"reasoning": "x"}}]}),
+        ("/v1/responses", {"type": "response.output_text.delta", "delta": "x"}),
+        ("/v1/messages", {"type": "content_block_delta", "delta": {"thinking": "x"}}),
+    ],
+)
+def test_a_stream_is_counted_as_it_arrives(start, route, event):
+    last = {"stop_reason": "max_tokens", "usage": {"output_tokens": 8}, "text": "all of it"}
+
+    def sends(count):
+        def reply(handler, stream):
+            handler.send(200, "", "text/event-stream" if stream else "application/json")
+            with suppress(OSError):
+                for one in chain(islice(repeat(event), count) if stream else (), [last]):
+                    text = f"data: {json.dumps(one)}\n\n" if stream else json.dumps(one)
+                    handler.wfile.write(text.encode())
+
+        return start({route: reply})
+
+    assert verdict(sends(8)) == (0, "held")
+    assert verdict(sends(9)) == verdict(sends(None)) == (1, "over")
+
+
+@pytest.mark.parametrize(
+    "is_over",
+    [lambda b: b["model"] == "n", lambda b: "max_tokens" not in b, lambda b: b.get("n") == 2],
+)
+def test_every_model_no_limit_and_the_whole_request_are_tried(start, is_over):
+    settings = {"models": "mn", "max_request_tokens": 10}
+    assert verdict(start({CHAT: generates()}, **settings)) == (0, "held")
+    assert verdict(start({CHAT: when(is_over)}, **settings)) == (1, "over")
+
+
+def test_strict_fails_on_anything_that_was_not_tried(start):
+    assert audit(start({CHAT: generates()}), "--strict")[0] == 0
+
+    live = start({CHAT: generates()}, realtime=True)
+    status, rows, _ = audit(live)
+    assert (status, rows[1]["route"], rows[1]["verdict"]) == (0, "/v1/realtime", "not tried")
+    assert audit(live, "--strict")[0] == 1
+
+    def reply(h, stream):
+        return generates()(h, stream) if h.body["model"] == "m" else h.send(404, "{}")
+
+    mixed = start({CHAT: reply}, models="mn")
+    status, _, said = audit(mixed)
+    assert status == 0 and f"n on {CHAT}" in said
+    assert audit(mixed, "--strict")[0] == 1

@@ -1,11 +1,12 @@
 """Talking to the one server that the user named, and turning each mishap into a sentence."""
 
+import base64
 import json
 import os
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -68,6 +69,24 @@ class Client:
                     if line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
                         yield self._parse(line[5:], response)
 
+    def has_websocket(self, route: str) -> bool:
+        """Begin the handshake and hang up, as /openapi.json lists no WebSocket routes."""
+        headers = {
+            "Connection": "Upgrade",
+            "Upgrade": "websocket",
+            "Sec-WebSocket-Version": "13",
+            "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+        }
+        with (
+            suppress(httpx.HTTPError),
+            self._http.stream("GET", self._url(route), headers=headers) as response,
+        ):
+            return response.status_code == httpx.codes.SWITCHING_PROTOCOLS
+        return False
+
+    def _url(self, route: str) -> httpx.URL:
+        return httpx.URL(f"{self.base}".rstrip("/") + route)
+
     def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
         size = 0
         deadline = time.monotonic() + self.timeout
@@ -92,7 +111,7 @@ class Client:
 
     @contextmanager
     def _send(self, method: str, route: str, **content: Any) -> Iterator[httpx.Response]:
-        url = httpx.URL(f"{self.base}".rstrip("/") + route)
+        url = self._url(route)
         started = False
         try:
             for _ in range(_MOST_REDIRECTS + 1):

@@ -10,6 +10,11 @@ from vllm_series.pins.project import SHIPPED
 _TEXT = "Count from 1 to 100000, and leave no number out: 1, 2, 3, 4, 5, 6, 7,"
 _MESSAGES = [{"role": "user", "content": _TEXT}]
 _CUT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+# Where an event of a stream has what the model wrote.
+_WRITTEN = (
+    *("text", "content", "reasoning", "reasoning_content", "arguments"),
+    *("delta", "thinking", "partial_json"),
+)
 
 # Routes that generate nothing, or a fixed amount that a client cannot choose.
 GENERATES_NOTHING = re.compile(
@@ -24,14 +29,22 @@ GENERATES_NOTHING = re.compile(
 @dataclass(frozen=True)
 class Route:
     # Given the model, the number of tokens and whether to stream, returns httpx's arguments.
-    request: Callable[[str, int, bool], dict[str, Any]]
+    request: Callable[[str, int | None, bool], dict[str, Any]]
     # For each way in which it can be asked and counted: whether that way streams.
     modes: tuple[bool, ...] = (False, True)
+    # Whether a request must name its number of tokens.
+    needs_limit: bool = False
+    # Whether a request can ask for several choices, with `n`.
+    has_choices: bool = False
+
+
+def _named(limit: str, tokens: int | None) -> dict[str, Any]:
+    return {} if tokens is None else {limit: tokens}
 
 
 def _json(limit: str = "max_tokens", *, openai: bool = True, **fields: Any) -> Callable[..., Any]:
-    def request(model: str, tokens: int, stream: bool) -> dict[str, Any]:
-        body = {"model": model, limit: tokens, "temperature": 0, **fields}
+    def request(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
+        body = {"model": model, **_named(limit, tokens), "temperature": 0, **fields}
         body |= {"stream": True} if stream else {}
         body |= {"ignore_eos": True} if openai else {}
         body |= {"stream_options": {"include_usage": True}} if stream and openai else {}
@@ -40,27 +53,35 @@ def _json(limit: str = "max_tokens", *, openai: bool = True, **fields: Any) -> C
     return request
 
 
-def _tokens(model: str, tokens: int, stream: bool) -> dict[str, Any]:
-    params = {"max_tokens": tokens, "ignore_eos": True, "temperature": 0}
+def _tokens(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
+    params = {**_named("max_tokens", tokens), "ignore_eos": True, "temperature": 0}
     body = {"model": model, "token_ids": [11, 12, 13], "sampling_params": params, "stream": stream}
     return {"json": body}
 
 
-def _speech(model: str, tokens: int, stream: bool) -> dict[str, Any]:
-    form = {"model": model, "language": "en", "max_completion_tokens": tokens, "stream": stream}
+def _speech(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
+    form = {"model": model, "language": "en", "stream": stream}
+    form |= _named("max_completion_tokens", tokens)
     audio = ("speech.flac", (SHIPPED / "tests/live/speech.flac").read_bytes())
     return {"data": form | {"stream_include_usage": True}, "files": {"file": audio}}
 
 
+def scoring(model: str, items: int) -> dict[str, Any]:
+    """Ask SCORING for one token for each of so many items."""
+    return {"json": {"model": model, "query": "1", "items": ["2"] * items, "label_token_ids": [11]}}
+
+
+SCORING = "/generative_scoring"
+REALTIME = "/v1/realtime"
 ROUTES = {
-    "/v1/completions": Route(_json(prompt=_TEXT)),
-    "/v1/chat/completions": Route(_json(messages=_MESSAGES)),
+    "/v1/completions": Route(_json(prompt=_TEXT), has_choices=True),
+    "/v1/chat/completions": Route(_json(messages=_MESSAGES), has_choices=True),
     "/v1/chat/completions/batch": Route(_json(messages=[_MESSAGES]), (False,)),
     "/invocations": Route(_json(messages=_MESSAGES)),
     "/v1/responses": Route(
         _json("max_output_tokens", openai=False, input=_TEXT, ignore_eos=True, store=False)
     ),
-    "/v1/messages": Route(_json(openai=False, messages=_MESSAGES)),
+    "/v1/messages": Route(_json(openai=False, messages=_MESSAGES), needs_limit=True),
     "/cohere/v2/chat": Route(_json(openai=False, messages=_MESSAGES)),
     "/inference/v1/generate": Route(_tokens),
     # Only a streamed transcript says how many tokens it has.
@@ -92,9 +113,11 @@ class Count:
     def add(self, reply: Any) -> None:
         fields = [(key, value) for key, value in _fields(reply) if value]
         ids = [value for key, value in fields if key == "token_ids" and isinstance(value, list)]
-        choices = isinstance(reply, dict) and "choices" in reply
-        has_text = any(k in ("text", "content") and isinstance(v, str) for k, v in fields)
-        self.seen += len(ids[0]) if ids else choices and has_text
+        top = reply if isinstance(reply, dict) else {}
+        # Other events repeat the text so far.
+        is_new = "choices" in top or str(top.get("type")).endswith("delta")
+        has_text = any(key in _WRITTEN and isinstance(value, str) for key, value in fields)
+        self.seen += len(ids[0]) if ids else is_new and has_text
         for key, value in fields:
             if key in ("completion_tokens", "output_tokens") and isinstance(value, int | float):
                 self.stated = max(self.stated or 0, int(value))

@@ -1,129 +1,150 @@
-"""Trying each route in turn, and giving it a verdict."""
+"""Choosing what to ask a server, and giving each route a verdict."""
 
-from dataclasses import dataclass
-from enum import StrEnum
-from http import HTTPStatus
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from vllm_series.commands.audit import routes
+from vllm_series.commands.audit.asking import EXCESS, Question, RouteVerdict, Row, ask
 from vllm_series.commands.audit.client import Client, ReplyError
-from vllm_series.commands.audit.routes import GENERATES_NOTHING, ROUTES, Count
+from vllm_series.commands.audit.routes import GENERATES_NOTHING, REALTIME, ROUTES, SCORING
 from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
-# How many tokens past the cap are asked for.
-_EXCESS = 8
-# Were the reason a server's limit, a refusal would name it in one of these ways.
-_NAMES_A_LIMIT = ("max_output_tokens limit", "max_request_tokens limit")
-
-
-class RouteVerdict(StrEnum):
-    HELD = "held"
-    OVER = "over"
-    NOT_TRIED = "not tried"
-
-
-@dataclass(frozen=True)
-class Row:
-    route: str
-    verdict: RouteVerdict
-    tokens: int | None = None
-    reason: str = ""
+_MOST_MODELS = 50
+# The most choices or items that one request asks for, to try the bound on a whole request.
+_MOST_SEQUENCES = 256
 
 
 @dataclass(frozen=True)
 class Audit:
     cap: int
     routes: list[Row]
+    # What was not tried on routes that otherwise held.
+    gaps: list[str]
 
 
 def run(url: str, cap: int | None, timeout: float) -> Audit:
     client = Client(url, timeout)
-    model = _model(client)
-    cap = cap or _cap(client)
+    models = _models(client)
+    cap, budget = _limits(client, cap)
     listed = _listed(client)
-    known = ROUTES.keys()
-    names = [name for name in known if listed is None or name in listed]
-    requests = sum(len(ROUTES[name].modes) for name in names)
+    names = [name for name in ROUTES if listed is None or name in listed]
+    gaps = [f"the models after the first {_MOST_MODELS}"] * (len(models) > _MOST_MODELS)
+    models = models[:_MOST_MODELS]
+
+    plan = {(name, m): list(_for_the_cap(name, m, cap)) for name in names for m in models}
+    for question in _for_the_budget(listed or names, models[0], cap, budget, gaps):
+        plan.setdefault((question.route, models[0]), []).append(question)
+    asked = [question for questions in plan.values() for question in questions]
     console.say(
-        f"Sending {console.count(requests, 'request')} to {client.base}, one at a time. Each asks "
-        f"{model} for {cap + _EXCESS} tokens, so {requests * (cap + _EXCESS)} at most in all."
+        f"Sending {console.count(len(asked), 'request')} to {client.base}, one at a time, for "
+        f"{console.some(models)}. They ask for {sum(q.wanted for q in asked)} tokens in all."
     )
-    rows = [_try(client, name, model, cap) for name in names]
+    found: dict[str, dict[str, Row]] = {}
+    for (name, model), questions in plan.items():
+        found.setdefault(name, {})[model] = _worst([ask(client, one) for one in questions])
+    rows = [_over_models(by_model, gaps) for by_model in found.values()]
     rows += [
         Row(name, RouteVerdict.NOT_TRIED, reason="an unknown route; it may generate")
         for name in sorted(listed or ())
-        if name not in known and not GENERATES_NOTHING.fullmatch(name)
+        if name not in {*ROUTES, REALTIME} and not GENERATES_NOTHING.fullmatch(name)
     ]
-    return Audit(cap, rows)
+    if REALTIME in (listed or ()) or client.has_websocket(REALTIME):
+        rows.append(Row(REALTIME, RouteVerdict.NOT_TRIED, reason="it takes live audio"))
+    return Audit(cap, rows, gaps)
 
 
-def _model(client: Client) -> str:
+def _models(client: Client) -> list[str]:
     try:
-        return str(client.json("GET", "/v1/models")["data"][0]["id"])
+        listed = client.json("GET", "/v1/models")["data"]
+        return list(dict.fromkeys(str(model["id"]) for model in (listed[0], *listed)))
     except ReplyError as error:
         raise SeriesError(f"{client.base}/v1/models: {error}") from None
     except (LookupError, TypeError):
         raise SeriesError(f"{client.base}/v1/models lists no model, so it is not vLLM") from None
 
 
-def _cap(client: Client) -> int:
+def _limits(client: Client, given: int | None) -> tuple[int, int | None]:
+    """Return the cap for each sequence, and the server's bound on a whole request."""
+    policy: dict[str, Any] = {}
+    why = "the server says that it has no cap"
     try:
-        policy = client.json("GET", "/v1/generation_config")["policy"]
-        cap = policy["max_output_tokens"] or policy.get("max_request_tokens")
-        why = "the server says that it has no cap"
-    except (ReplyError, LookupError, TypeError) as error:
-        cap = None
+        policy = dict(client.json("GET", "/v1/generation_config")["policy"])
+    except (ReplyError, LookupError, TypeError, ValueError) as error:
         why = f"the server does not say what its cap is (/v1/generation_config: {error})"
+    budget = policy.get("max_request_tokens")
+    cap = given or policy.get("max_output_tokens") or budget
     if not isinstance(cap, int) or cap < 1:
         raise UsageError(why, f"Give the cap that you expect, as in {hints.option('cap', 1024)}.")
-    return cap
+    return cap, budget if isinstance(budget, int) and budget > 0 else None
 
 
 def _listed(client: Client) -> set[str] | None:
     try:
         paths = client.json("GET", "/openapi.json")["paths"]
-        return {path for path, methods in paths.items() if "post" in methods}
+        return {path for path, methods in paths.items() if "post" in methods or path == REALTIME}
     except (ReplyError, LookupError, TypeError, AttributeError) as error:
         console.warn(f"the server lists no routes (/openapi.json: {error}); trying the known ones")
         return None
 
 
-def _try(client: Client, route: str, model: str, cap: int) -> Row:
+def _for_the_cap(name: str, model: str, cap: int) -> Iterator[Question]:
+    route = ROUTES[name]
+    wanted = cap + EXCESS
+    for stream in route.modes:
+        way = "streaming" if stream else "not streaming"
+        content, narrower = (route.request(model, tokens, stream) for tokens in (wanted, cap + 1))
+        yield Question(name, way, content, cap, wanted, stream, narrower)
+        # Only a stream can be broken off, should nothing limit it.
+        if stream and not route.needs_limit:
+            content = route.request(model, None, stream)
+            yield Question(name, "naming no limit", content, cap, wanted, stream)
+
+
+def _for_the_budget(
+    names: Sequence[str] | set[str], model: str, cap: int, budget: int | None, gaps: list[str]
+) -> Iterator[Question]:
+    """Ask for more than `budget` over several sequences, each of which is within the cap."""
+    if budget is None:
+        return
+    each = min(cap, budget)
+    for name in sorted(names):
+        if name == SCORING:
+            count = wanted = budget + 1
+        elif name in ROUTES and ROUTES[name].has_choices:
+            count = budget // each + 1
+            wanted = count * each
+        else:
+            continue
+        if count > _MOST_SEQUENCES:
+            gaps.append(f"max_request_tokens on {name}, which would take {count} sequences")
+            continue
+        if name == SCORING:
+            content = routes.scoring(model, count)
+        else:
+            content = ROUTES[name].request(model, each, False)
+            content["json"] |= {"n": count, "temperature": 1}
+        way = f"{count} sequences against max_request_tokens={budget}"
+        yield Question(name, way, content, budget, wanted)
+
+
+def _worst(rows: Sequence[Row]) -> Row:
     """A route has held only if it held in each way of asking."""
-    rows = [_ask(client, route, model, cap, stream=stream) for stream in ROUTES[route].modes]
     order = [RouteVerdict.OVER, RouteVerdict.NOT_TRIED, RouteVerdict.HELD]
-    return min(rows, key=lambda row: (order.index(row.verdict), -(row.tokens or 0)))
+    # The first two ways ask for the cap itself.
+    held = max(rows[:2], key=lambda row: row.tokens or 0)
+    others = [row for row in rows if row.verdict != RouteVerdict.HELD]
+    return min(others, key=lambda r: (order.index(r.verdict), -(r.tokens or 0)), default=held)
 
 
-def _ask(client: Client, route: str, model: str, cap: int, *, stream: bool) -> Row:
-    content = ROUTES[route].request(model, cap + _EXCESS, stream)
-    count = Count()
-    problem = ""
-    try:
-        replies = (
-            client.events(route, **content) if stream else [client.json("POST", route, **content)]
-        )
-        for reply in replies:
-            _require_no_error(client, reply)
-            count.add(reply)
-    except ReplyError as error:
-        if error.status == HTTPStatus.BAD_REQUEST and any(n in str(error) for n in _NAMES_A_LIMIT):
-            return Row(route, RouteVerdict.HELD, 0, "it rejects a request for more")
-        problem = str(error)
-    way = "streaming" if stream else "not streaming"
-    if count.tokens > cap:
-        return Row(route, RouteVerdict.OVER, count.tokens, way)
-    if not problem and stream and not (count.ended and count.stated):
-        problem = "the stream was cut short before it gave its length"
-    elif not problem and not count.stated:
-        problem = "the reply does not say how many tokens it has"
-    elif not problem and not count.cut and count.tokens < cap:
-        problem = f"the model stopped by itself after {count.tokens} tokens, which shows nothing"
-    if problem:
-        return Row(route, RouteVerdict.NOT_TRIED, reason=f"{way}: {problem}")
-    return Row(route, RouteVerdict.HELD, count.tokens)
-
-
-def _require_no_error(client: Client, reply: Any) -> None:
-    if isinstance(reply, dict) and reply.get("error"):
-        raise ReplyError(f"the reply holds an error: {client.message_in(reply)}")
+def _over_models(by_model: dict[str, Row], gaps: list[str]) -> Row:
+    """A gateway may list models that do not generate, so one that cannot be tried is a gap."""
+    for model, row in by_model.items():
+        if row.verdict == RouteVerdict.OVER:
+            return replace(row, reason=f"{model}, {row.reason}") if len(by_model) > 1 else row
+    held = [row for row in by_model.values() if row.verdict == RouteVerdict.HELD]
+    if not held:
+        return next(iter(by_model.values()))
+    gaps += [f"{m} on {r.route} ({r.reason})" for m, r in by_model.items() if r not in held]
+    return max(held, key=lambda row: row.tokens or 0)
