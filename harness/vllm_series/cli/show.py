@@ -149,13 +149,12 @@ def proofs(
 
 
 def rebased(found: Rebased, *, as_json: bool = False) -> None:
-    from vllm_series.commands.rebase.survey import Outcome
-
     numbered = list(enumerate(found.verdicts, start=1))
     if as_json:
         patches = [
             {"number": n, "subject": v.subject, "verdict": v.outcome, "files": v.files}
-            | {"needs": v.needs, "status": v.status}
+            | {"needs": v.needs, "status": v.status, "flaws": v.flaws}
+            | ({} if v.upstream_share is None else {"upstream_share": v.upstream_share})
             for n, v in numbered
         ]
         console.json_object({"format": 1, "to": found.version, "patches": patches})
@@ -167,13 +166,14 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         tell = console.say if as_json else console.out
         tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
         tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
-    elif bad := [str(n) for n, v in numbered if v.outcome in (Outcome.CONFLICT, Outcome.BLOCKED)]:
+    elif bad := [str(n) for n, v in numbered if not v.outcome.is_carried]:
         count = console.count(len(bad), "patch")
         numbers = console.some(bad, 20)
         raise SeriesError(f"{count} will not carry over to {found.version}: {numbers}")
 
 
 def _verdicts(found: Rebased) -> None:
+    from vllm_series.commands.rebase import overlap
     from vllm_series.commands.rebase.survey import NOT_CHECKED
 
     header = ["#", "Patch", f"On {found.version}", "Upstream status", "By behaviour"]
@@ -184,6 +184,14 @@ def _verdicts(found: Rebased) -> None:
     checked = any(verdict.behaviour != NOT_CHECKED for verdict in found.verdicts)
     width = len(header) if checked else len(header) - 1
     console.table(header[:width], [row[:width] for row in rows])
+    for number, verdict in enumerate(found.verdicts, start=1):
+        if verdict.flaws:
+            console.out(f"\nIn patch {number}:{console.bullets(verdict.flaws)}")
+        if not verdict.outcome.is_carried and (verdict.upstream_share or 0) >= overlap.MOST:
+            console.out(
+                f"\n{found.version} already has {verdict.upstream_share:.0%} of the new lines of "
+                f"patch {number}. If it has made the same change, drop the patch."
+            )
     if found.folder and not checked:
         option = hints.option("behaviour", True)
         console.out(f"\nBehaviour was not checked. {option} runs each patch's live cases too.")

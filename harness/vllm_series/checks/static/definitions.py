@@ -82,3 +82,16 @@ def withdrawn(repo: Git, old: str, new: str, path: str) -> set[Definition]:
         if definition not in after or not after[definition].suits_callers_of(signature)
         if definition.name != "__init__"  # Callers name the class.
     }
+
+
+def introduced(repo: Git, old: str, new: str, path: str) -> set[str]:
+    """Return the names that `path` has gained: of its definitions, and of their arguments."""
+    before, after = (of(source.parse(repo.read(revision, path))) for revision in (old, new))
+    names = set() if before else {source.stem(path)}
+    for definition, signature in after.items():
+        if definition not in before:
+            names.add(definition.name)
+        else:
+            added = signature.accepted - before[definition].accepted
+            names.update(argument.rpartition(" ")[2] for argument in added)
+    return names

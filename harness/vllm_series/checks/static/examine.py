@@ -88,15 +88,19 @@ class Examiner:
         return [f for f in found if f not in known and f.message not in usual | moved]
 
     def blame(
-        self, base: str, commits: Sequence[str], flaws: Sequence[Flaw]
+        self,
+        base: str,
+        commits: Sequence[str],
+        flaws: Sequence[Flaw],
+        gone: Collection[Definition] = (),
     ) -> list[tuple[int, Flaw]]:
         """Pair each flaw of the last commit with the number of the commit that brought it."""
         now = self._read(commits[-1])
-        _, gone = self._at_risk(base, commits[-1], now)
+        withdrawn = self._at_risk(base, commits[-1], now)[1] | set(gone)
 
         @cache
         def at(index: int) -> list[Flaw]:
-            return self._flaws(self._read(commits[index]), {flaw.path for flaw in flaws}, gone)
+            return self._flaws(self._read(commits[index]), {flaw.path for flaw in flaws}, withdrawn)
 
         def first_with(flaw: Flaw) -> int:
             return bisect.bisect_left(range(len(commits) - 1), True, key=lambda n: flaw in at(n))
@@ -113,9 +117,14 @@ def _does_not_parse(path: Path) -> bool:
 
 
 @contextmanager
-def examiner(repo: Git, project: Project) -> Iterator[Examiner]:
-    """Yield an examiner for the commits and trees of `repo`. The caller holds the pin's lock."""
-    with scratch.tree(repo, project.work / "trees" / "static", keep=True) as tree:
+def examiner(repo: Git, project: Project, temporary: Path | None = None) -> Iterator[Examiner]:
+    """Yield an examiner for the commits and trees of `repo`.
+
+    It works in the folder `temporary`, and then also sees commits that are made later.
+    Otherwise it keeps a tree in the pin's work folder, so the caller must hold the pin's lock.
+    """
+    path = temporary or project.work / "trees" / "static"
+    with scratch.tree(repo, path, keep=not temporary) as tree:
         tree("config", "core.sparseCheckout", "true")
         files.write(tree.path / ".git/info/sparse-checkout", "*.py\n*.pyi\n")
         yield Examiner(tree, project.pin)

@@ -13,10 +13,11 @@ from vllm_series.checkout.state import (
     operation_in,
     uncommitted_in,
 )
+from vllm_series.checks.static import examine
 from vllm_series.commands import new_pin
-from vllm_series.commands.rebase import conflict, survey
+from vllm_series.commands.rebase import conflict, soundness, survey
 from vllm_series.commands.rebase.progress import FORMAT, Progress, Rebase, under_way
-from vllm_series.commands.rebase.survey import PatchVerdict
+from vllm_series.commands.rebase.survey import Outcome, PatchVerdict
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
@@ -57,7 +58,8 @@ def preview(project: Project, to: str) -> Rebased:
             repo.take_objects(base.repository(project.pin))
             applied = apply.applied(repo, project)
             commits = repo.commits(f"{applied.base}..{applied.tip}")
-        return Rebased(survey.by_content(repo, commits), None, version=wanted.version)
+        with soundness.examining(repo, project, commits) as sound:
+            return Rebased(survey.by_content(repo, commits, sound), None, version=wanted.version)
 
 
 def _find(project: Project, to: str, name: str | None) -> Rebase | None:
@@ -90,7 +92,7 @@ def carry(
             new_pin.require_free(result)
             progress, commits = _begin(project, rebase, to, wanted, backend, behaviour=behaviour)
         version = rebase.pin.config.version
-        if stopped := _advance(rebase, progress, commits):
+        if stopped := _advance(project, rebase, progress, commits):
             return Rebased(progress.verdicts, result, stopped=stopped, version=version)
         return Rebased(progress.verdicts, result, _finish(project, rebase, result), version=version)
 
@@ -126,7 +128,8 @@ def _begin(
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
         commits = _old_series(checkout, repo)
         if behaviour:
-            verdicts = survey.by_content(repo, commits)
+            with soundness.examining(repo, project, commits) as sound:
+                verdicts = survey.by_content(repo, commits, sound)
             logs = project.report / "logs" / "rebase"
             survey.by_behaviour(Project(project.root, pin), repo, verdicts, backend, logs)
         else:
@@ -148,7 +151,7 @@ def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[C
     if not progress.stopped:  # The last run was cut short.
         for stale in (repo.path / ".git").rglob("*.lock"):
             stale.unlink()
-    elif did := conflict.take_back(repo, old[progress.done], progress.head, _how(rebase, progress)):
+    elif did := _take_back(project, rebase, progress, old):
         verdict = progress.verdicts[progress.done]
         verdict.content += f"; {did}"
         verdict.head = progress.head = repo("rev-parse", "HEAD")
@@ -173,6 +176,19 @@ def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[C
         moving.with_backup(repo, progress.head)
     _follow_settings(project, rebase, progress)
     return progress, commits
+
+
+def _take_back(
+    project: Project, rebase: Rebase, progress: Progress, old: list[Commit]
+) -> str | None:
+    with soundness.examining(rebase.repo, project, old) as sound:
+        return conflict.take_back(
+            rebase.repo,
+            old[progress.done],
+            progress.head,
+            _how(rebase, progress),
+            lambda tip: list(map(str, sound.flaws(tip, progress.done + 1))),
+        )
 
 
 def _follow_settings(project: Project, rebase: Rebase, progress: Progress) -> None:
@@ -210,22 +226,28 @@ def _how(rebase: Rebase, progress: Progress) -> str:
     )
 
 
-def _advance(rebase: Rebase, progress: Progress, commits: list[Commit]) -> SeriesError | None:
-    """Carry patches up to the next conflict, and return the error that describes it."""
+def _advance(
+    project: Project, rebase: Rebase, progress: Progress, commits: list[Commit]
+) -> SeriesError | None:
+    """Carry patches up to one that conflicts or is broken, and return the error that says so."""
     repo = rebase.repo
     verdicts = progress.verdicts
-    at = progress.done = survey.carry(repo, commits, verdicts, progress.done)
-    progress.head = repo("rev-parse", "HEAD")
-    if at < len(commits):
-        survey.look_ahead(repo, commits, verdicts, at)
-        conflict.hand_over(repo, commits[at])
-        progress.stopped = True
+    with soundness.examining(repo, project, commits) as sound:
+        at = progress.done = survey.carry(repo, commits, verdicts, progress.done, sound)
+        progress.head = repo("rev-parse", "HEAD")
+        if at < len(commits):
+            survey.look_ahead(repo, commits, verdicts, at, sound)
+            conflict.hand_over(repo, commits[at])
+            progress.stopped = True
     rebase.save(progress)
     if not progress.stopped:
         return None
+    patch = f'patch {at + 1}, "{commits[at].subject}",'
+    if verdicts[at].outcome == Outcome.BROKEN:
+        hint = f"{_how(rebase, progress)} {examine.how_to_accept(project.pin)}"
+        return SeriesError(f"{patch} applies, but does not hold together", hint)
     where = console.some(verdicts[at].files)
-    message = f'patch {at + 1}, "{commits[at].subject}", conflicts in {where}'
-    return SeriesError(message, _how(rebase, progress))
+    return SeriesError(f"{patch} conflicts in {where}", _how(rebase, progress))
 
 
 def _finish(project: Project, rebase: Rebase, result: Path) -> int:

@@ -1,9 +1,9 @@
 """Handing a conflict to the user, and taking back what they made of it."""
 
 import re
+from collections.abc import Callable
 
 from vllm_series.checkout import exportable
-from vllm_series.checkout.pick import pick
 from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
 from vllm_series.patchfiles import messages
 from vllm_series.system import console
@@ -19,11 +19,17 @@ _MARK = "vllm-series: the conflict was dealt with"
 
 
 def hand_over(repo: Git, commit: Commit) -> None:
+    """Leave the repository in the middle of picking `commit`, even if that has no conflict."""
     mark = repo("commit-tree", commit.tree, "-p", commit.id, "-m", _MARK)
-    pick(repo, mark, "--allow-empty", commit.id)
+    # An editor that fails stops the pick just before its commit.
+    picking = ("cherry-pick", "--cleanup=verbatim", "--allow-empty", "--edit", commit.id, mark)
+    repo.with_env(GIT_EDITOR="false").run(*picking, check=False)
+    repo("config", "--file", ".git/sequencer/opts", "--unset", "options.edit")
 
 
-def take_back(repo: Git, commit: Commit, start: str, how: str) -> str | None:
+def take_back(
+    repo: Git, commit: Commit, start: str, how: str, flaws_of: Callable[[str], list[str]]
+) -> str | None:
     """Check the user's work on `commit`, which was to go on `start`, and say what they did.
 
     None means that they backed out of the conflict. `how` is the hint for a refusal.
@@ -50,9 +56,15 @@ def take_back(repo: Git, commit: Commit, start: str, how: str) -> str | None:
             f"the resolution of {name} holds conflict markers",
             f"In {repo.path}, take them out, commit that, and run this again.",
         )
-    # The resolution lasts until the markers are gone. Any later commit is a patch of its own.
+    if own and (flaws := flaws_of(own[-1].id)):
+        raise SeriesError(
+            f"the resolution of {name} does not hold together:{console.bullets(flaws)}",
+            f"In {repo.path}, mend that, commit it, and run this again.",
+        )
+    # The resolution lasts until it is sound. Any later commit is a patch of its own.
     skipped = made[0].subject == _MARK
-    count = 0 if skipped else next(n for n, c in enumerate(own, start=1) if not has_markers(c.id))
+    sound = (n for n, c in enumerate(own[:-1], 1) if not has_markers(c.id) and not flaws_of(c.id))
+    count = 0 if skipped else next(sound, len(own))
     resolution = own[:count]
     tip = start
     if resolution:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from vllm_series.checkout.pick import pick, undo
+from vllm_series.commands.rebase import overlap
 from vllm_series.commands.rebase.needs import LeftOut
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.project import Project
@@ -18,6 +19,8 @@ from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
 if TYPE_CHECKING:
+    from vllm_series.checks.static.reading import Flaw
+    from vllm_series.commands.rebase.soundness import Soundness
     from vllm_series.runtime.runtime import BackendChoice
 
 # How many later patches are tried together with one that conflicts, in case upstream has them all.
@@ -30,6 +33,11 @@ class Outcome(StrEnum):
     UPSTREAM = "already upstream"
     CONFLICT = "conflict"
     BLOCKED = "blocked"
+    BROKEN = "broken"
+
+    @property
+    def is_carried(self) -> bool:
+        return self in (Outcome.CLEAN, Outcome.UPSTREAM)
 
 
 class PatchVerdict(msgspec.Struct):
@@ -49,6 +57,10 @@ class PatchVerdict(msgspec.Struct):
     head: str = ""
     # Whether the new release passes all of its live cases.
     upstream_by_behaviour: bool = False
+    # For a broken patch: what does not compile, or is missing.
+    flaws: list[str] = []
+    # For a patch that is not carried: the share of its new lines that the new release has.
+    upstream_share: float | None = None
 
     @classmethod
     def of(cls, commit: Commit) -> PatchVerdict:
@@ -58,22 +70,33 @@ class PatchVerdict(msgspec.Struct):
         self.outcome = outcome
         self.files = list(files)
         self.needs = list(needs)
+        self.flaws = []
+        self.upstream_share = 1 if outcome == Outcome.UPSTREAM else None
         self.upstream = outcome == Outcome.UPSTREAM or self.upstream_by_behaviour
         why = f"needs patch {console.some([str(n) for n in needs])}" if needs else ", ".join(files)
         self.content = f"{outcome}: {why}" if why else str(outcome)
 
+    def set_broken(self, flaws: Sequence[Flaw]) -> None:
+        self.set(Outcome.BROKEN, sorted({flaw.path for flaw in flaws}))
+        self.flaws = list(map(str, flaws))
 
-def by_content(repo: Git, commits: Sequence[Commit]) -> list[PatchVerdict]:
-    """Try each patch in turn on HEAD, leaving out those that conflict. HEAD is put back."""
+
+def by_content(repo: Git, commits: Sequence[Commit], sound: Soundness) -> list[PatchVerdict]:
+    """Try each patch in turn on HEAD, leaving out those that do not carry. HEAD is put back."""
     verdicts = [PatchVerdict.of(commit) for commit in commits]
-    look_ahead(repo, commits, verdicts, 0)
+    look_ahead(repo, commits, verdicts, 0, sound)
     return verdicts
 
 
 def carry(
-    repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], first: int
+    repo: Git,
+    commits: Sequence[Commit],
+    verdicts: Sequence[PatchVerdict],
+    first: int,
+    sound: Soundness,
 ) -> int:
-    """Put patches on HEAD from index `first` up to a conflict, and return where that stopped."""
+    """Put patches on HEAD from index `first`, and return the index of the one that stops that."""
+    start = repo("rev-parse", "HEAD")
     at = first
     while at < len(commits):
         if verdicts[at].upstream_by_behaviour:
@@ -84,18 +107,62 @@ def carry(
         for verdict in verdicts[at : at + count]:
             verdict.head = head
         at += count
+    heads = {n: verdicts[n].head for n in range(first, at) if not verdicts[n].upstream}
+    if flawed := sound.by_patch(heads, at):
+        at = min(flawed)
+        verdicts[at].set_broken(flawed[at])
+        undo(repo, verdicts[at - 1].head if at > first else start)
     return at
 
 
 def look_ahead(
-    repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], first: int
+    repo: Git,
+    commits: Sequence[Commit],
+    verdicts: Sequence[PatchVerdict],
+    first: int,
+    sound: Soundness,
 ) -> None:
-    """Give the patches from index `first` their verdicts, and put HEAD back."""
+    """Give the patches from index `first` their verdicts, and put HEAD back.
+
+    Leaving out a patch that does not hold together may break others, so this takes several rounds.
+    """
+    unsound = {first} if verdicts[first:] and verdicts[first].outcome == Outcome.BROKEN else set()
+    while True:
+        heads = _as_text(repo, commits, verdicts, first, unsound)
+        left_out = [n for n in range(first, len(commits)) if not verdicts[n].outcome.is_carried]
+        if not (flawed := sound.by_patch(heads, len(commits))):
+            break
+        for at, flaws in flawed.items():
+            others = [n for n in (*left_out, *flawed) if n != at]
+            needs = [{n + 1 for n in others if sound.defines(n, flaw)} for flaw in flaws]
+            if all(needs):
+                files = sorted({flaw.path for flaw in flaws})
+                verdicts[at].set(Outcome.BLOCKED, files, sorted(set().union(*needs)))
+            else:
+                verdicts[at].set_broken([f for f, n in zip(flaws, needs, strict=True) if not n])
+        unsound |= flawed.keys()
+    for at in left_out:
+        verdicts[at].upstream_share = overlap.upstream_share(repo, commits[at])
+
+
+def _as_text(
+    repo: Git,
+    commits: Sequence[Commit],
+    verdicts: Sequence[PatchVerdict],
+    first: int,
+    unsound: set[int],
+) -> dict[int, str]:
+    """Pick all but the `unsound` patches, and return the new commit of each that is clean."""
     start = repo("rev-parse", "HEAD")
+    heads = {}
     left_out = LeftOut(repo)
     at = first
     while at < len(commits):
         verdict = verdicts[at]
+        if at in unsound:
+            left_out.add(at + 1, commits[at])
+            at += 1
+            continue
         needs = left_out.needed_by(commits[at])
         count = _try(repo, commits, verdicts, at, with_follow_ups=not needs)
         own = [name for name in verdict.files if name not in needs]
@@ -103,12 +170,15 @@ def look_ahead(
             verdict.set(Outcome.CONFLICT, own)
         elif needs and verdict.outcome != Outcome.CLEAN:
             verdict.set(Outcome.BLOCKED, sorted(needs), sorted(set(needs.values())))
-        if verdict.outcome in (Outcome.CONFLICT, Outcome.BLOCKED):
+        if verdict.outcome == Outcome.CLEAN:
+            heads[at] = repo("rev-parse", "HEAD")
+        if not verdict.outcome.is_carried:
             left_out.add(at + 1, commits[at])
         else:
             left_out.keep(commits[at : at + count])
         at += max(count, 1)
     undo(repo, start)
+    return heads
 
 
 def _try(
