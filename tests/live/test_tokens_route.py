@@ -32,7 +32,8 @@ def test_what_the_limits_rule_out_is_a_400(vllm, length, more):
 @pytest.mark.server(OVERRIDDEN)
 def test_the_servers_defaults_fill_what_is_omitted(vllm):
     found = vllm.logged_params(lambda: generate(vllm, max_tokens=1, temperature=1))
-    assert found.items() >= {"top_k": 5, "repetition_penalty": 1.1, "temperature": 1}.items()
+    # The model's own file has a repetition penalty, which would take a rollout off its policy.
+    assert found.items() >= {"top_k": 5, "repetition_penalty": 1, "temperature": 1}.items()
 
 
 @pytest.mark.server(OVERRIDDEN)
