@@ -40,7 +40,11 @@ def test_with_noise_it_looks_at_the_sampler_and_says_what_it_could_have_seen(ser
             'request.get("presence_penalty", 0) / 2',
             "presence",
         ),
-        ("logits[word] / temperature", "logits[word] / temperature / 1.1", "1 / the temperature"),
+        (
+            'request.get("temperature", 1) or',
+            '1.1 * request.get("temperature", 1) or',
+            "1 / the temperature",
+        ),
     ],
 )
 def test_a_fault_that_only_the_sampler_shows_is_named(serving, old, new, subject):

@@ -87,6 +87,8 @@ def generate(text, request):
             choice = max(ranked, key=lambda pair: pair[1] + luck[pair[0]])
         if OPTIONS.logprobs_mode != "processed_logprobs":
             ranked = log_softmax(logits)
+        # vLLM fills its list with tokens that sampling has ruled out.
+        ranked += [(" " + word, -9999.0) for word in WORDS if " " + word not in dict(ranked)]
         text += choice[0]
         written.append(choice[0].strip())
         yield choice[0], dict([*ranked[:5], (choice[0], dict(ranked)[choice[0]])])
