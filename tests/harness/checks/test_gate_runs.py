@@ -40,7 +40,7 @@ def test_a_change_of_scale_shows_the_first_prompt_and_token(serving):
     [
         ('Random(request.get("seed"))', "Random(7)", "take another token"),
         ('request.get("repetition_penalty", 1)', "1", "log probabilities differ"),
-        ("choice = ranked[0]", "choice = ranked[1]", "own log probabilities rule out"),
+        ("choice = ranked[0]", "choice = ranked[:2][-1]", "own log probabilities rule out"),
         ('"finish_reason": "length"', '"finish_reason": "stop"', "no rounding explains"),
         ('if request.get("logprobs") and chat', 'if chat and "x" in request', "no rounding"),
         ("20 + rng.uniform(-1, 5)", "20 + 4 - rng.uniform(-1, 5)", "lm_eval answers changed"),
