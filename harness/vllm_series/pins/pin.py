@@ -216,13 +216,13 @@ class Config(Strict, frozen=True):
     environments: dict[Name, Environment] = {}
     backends: dict[Name, Backend] = {}
     unit: Unit = Unit()
-    static: Static = Static()
     live: Live = Live()
     accuracy: Format1Accuracy = Format1Accuracy()
     linters: dict[str, Linter] = {}
     gate: Gate | None = None
     model: str | None = None
     bench: Bench = Bench()
+    static: Static = Static()
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):

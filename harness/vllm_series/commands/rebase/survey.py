@@ -81,10 +81,18 @@ class PatchVerdict(msgspec.Struct):
         self.flaws = list(map(str, flaws))
 
 
-def by_content(repo: Git, commits: Sequence[Commit], sound: Soundness) -> list[PatchVerdict]:
-    """Try each patch in turn on HEAD, leaving out those that do not carry. HEAD is put back."""
+def by_content(
+    repo: Git, commits: Sequence[Commit], sound: Soundness | None = None
+) -> list[PatchVerdict]:
+    """Try each patch in turn on HEAD, leaving out those that do not carry. HEAD is put back.
+
+    Without `sound`, a clean verdict says only that the patch applies as text.
+    """
     verdicts = [PatchVerdict.of(commit) for commit in commits]
-    look_ahead(repo, commits, verdicts, 0, sound)
+    if sound:
+        look_ahead(repo, commits, verdicts, 0, sound)
+    else:
+        _as_text(repo, commits, verdicts, 0, set())
     return verdicts
 
 
