@@ -17,7 +17,7 @@ _CASES = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Failures:
     """The failures of one step that belong to one patch, or to none that is known."""
 
     title: str
@@ -36,11 +36,11 @@ def _title(report: Report, step: Step, case: Case) -> str:
     return f'The series fails the step "{step.name}"'
 
 
-def of_step(report: Report, step: Step) -> list[Finding]:
+def of_step(report: Report, step: Step) -> list[Failures]:
     grouped: dict[str, list[Case]] = {}
     for case in failures(step.cases):
         grouped.setdefault(_title(report, step, case), []).append(case)
-    return [Finding(title, cases) for title, cases in grouped.items()]
+    return [Failures(title, cases) for title, cases in grouped.items()]
 
 
 def unreached(report: Report) -> list[PatchResult]:

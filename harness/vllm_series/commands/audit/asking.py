@@ -29,7 +29,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Question:
+class Challenge:
     route: str
     # How it is asked, in words.
     way: str
@@ -43,7 +43,7 @@ class Question:
     narrower: dict[str, Any] | None = None
 
 
-def ask(client: Client, question: Question) -> Row:
+def ask(client: Client, question: Challenge) -> Row:
     for content in filter(None, (question.content, question.narrower)):
         count = Count()
         problem = ""
@@ -57,7 +57,7 @@ def ask(client: Client, question: Question) -> Row:
     return Row(question.route, RouteVerdict.HELD, 0, "it rejects a request for more")
 
 
-def _receive(client: Client, question: Question, content: dict[str, Any], count: Count) -> None:
+def _receive(client: Client, question: Challenge, content: dict[str, Any], count: Count) -> None:
     route = question.route
     for reply in (
         client.events(route, **content)
@@ -71,7 +71,7 @@ def _receive(client: Client, question: Question, content: dict[str, Any], count:
             return  # It may never end.
 
 
-def _judge(question: Question, count: Count, problem: str) -> Row:
+def _judge(question: Challenge, count: Count, problem: str) -> Row:
     if count.tokens > question.allowed:
         return Row(question.route, RouteVerdict.OVER, count.tokens, question.way)
     if not problem and question.stream and not (count.ended and count.stated):

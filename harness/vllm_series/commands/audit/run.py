@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm_series.commands.audit import routes
-from vllm_series.commands.audit.asking import EXCESS, Question, RouteVerdict, Row, ask
+from vllm_series.commands.audit.asking import EXCESS, Challenge, RouteVerdict, Row, ask
 from vllm_series.commands.audit.client import Client, ReplyError
 from vllm_series.commands.audit.routes import GENERATES_NOTHING, REALTIME, ROUTES, SCORING
 from vllm_series.system import console, hints
@@ -89,22 +89,22 @@ def _listed(client: Client) -> set[str] | None:
         return None
 
 
-def _for_the_cap(name: str, model: str, cap: int) -> Iterator[Question]:
+def _for_the_cap(name: str, model: str, cap: int) -> Iterator[Challenge]:
     route = ROUTES[name]
     wanted = cap + EXCESS
     for stream in route.modes:
         way = "streaming" if stream else "not streaming"
         content, narrower = (route.request(model, tokens, stream) for tokens in (wanted, cap + 1))
-        yield Question(name, way, content, cap, wanted, stream, narrower)
+        yield Challenge(name, way, content, cap, wanted, stream, narrower)
         # Only a stream can be broken off, should nothing limit it.
         if stream and not route.needs_limit:
             content = route.request(model, None, stream)
-            yield Question(name, "naming no limit", content, cap, wanted, stream)
+            yield Challenge(name, "naming no limit", content, cap, wanted, stream)
 
 
 def _for_the_budget(
     names: Sequence[str] | set[str], model: str, cap: int, budget: int | None, gaps: list[str]
-) -> Iterator[Question]:
+) -> Iterator[Challenge]:
     """Ask for more than `budget` over several sequences, each of which is within the cap."""
     if budget is None:
         return
@@ -126,7 +126,7 @@ def _for_the_budget(
             content = ROUTES[name].request(model, each, False)
             content["json"] |= {"n": count, "temperature": 1}
         way = f"{count} sequences against max_request_tokens={budget}"
-        yield Question(name, way, content, budget, wanted)
+        yield Challenge(name, way, content, budget, wanted)
 
 
 def _worst(rows: Sequence[Row]) -> Row:
