@@ -96,7 +96,9 @@ def generate(text, request):
 
 def echoed(ids):
     """The log probability of each byte of a text, and of one more."""
-    values = [-SCALE * (1 + zlib.crc32(bytes(ids[:end])) % 9) / 9 for end in range(len(ids) + 1)]
+    values = [
+        -SCALE * (1 + zlib.crc32(bytes(ids[: end + 1])) % 9) / 9 for end in range(len(ids) + 1)
+    ]
     logprobs = {"token_logprobs": values, "top_logprobs": [{"": -0.5}] * len(values)}
     return 200, {"choices": [{"index": 0, "logprobs": logprobs}]}
 
@@ -107,7 +109,7 @@ def reply(request, chat):
         ids = prompt[0] if isinstance(prompt[0], list) else prompt
         if request.get("echo"):
             return echoed(ids)
-        prompt = bytes(ids).decode()
+        prompt = "".join(map(chr, ids))
     if len(prompt) > OPTIONS.max_model_len:
         return 400, {"error": {"message": f"the context is {OPTIONS.max_model_len} tokens"}}
     tokens = list(generate(prompt, DEFAULTS | request))
