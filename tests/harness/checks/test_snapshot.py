@@ -17,6 +17,11 @@ READS_A_FILE = """SCALE = 1.0
 if "--scale" in sys.argv:
     SCALE = float(Path(sys.argv[sys.argv.index("--scale") + 1]).read_text())
 """
+READS_SETTINGS = """SCALE = 1.0
+if "--config" in sys.argv:
+    _, *words = Path(sys.argv[sys.argv.index("--config") + 1]).read_text().split()
+    SCALE = float(Path(" ".join(words)).read_text())
+"""
 # Each input: its file within the project, a text with which `check` passes, and one that fails it.
 INPUTS = {
     "tree": ("work/1.0/vllm/tests/test_old.py", "== 1", "== 2"),
@@ -88,10 +93,7 @@ def test_any_input_changed_at_any_moment_gives_the_verdict_of_a_fresh_run(
 
 
 def test_a_file_that_a_settings_file_names_is_an_input_too(serving, tmp_path, monkeypatch):
-    reads = READS_A_FILE.replace("--scale", "--config").replace("float(Path(", "float(Path(Path(")
-    serving.plant(
-        "SCALE = 1.0\n", reads.replace(".read_text()", ".read_text().split()[1]).read_text()")
-    )
+    serving.plant("SCALE = 1.0\n", READS_SETTINGS)
     write(tmp_path, {"serve.yaml": "chat-template: own.jinja\n", "own.jinja": "1.0"})
     monkeypatch.chdir(tmp_path)
     assert serving.gate(args="--config serve.yaml").status == "passed"

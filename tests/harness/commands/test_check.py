@@ -165,8 +165,10 @@ def test_a_test_that_edits_its_own_tree_is_no_pass_and_is_not_saved(serving, mon
     assert not report.passed and "docs/guide.md changed during" in report.steps[-1].summary
     assert not serving.git("status", "--porcelain")
     reused = {step.name for step in serving.check().steps if step.reused}
-    # Side by side, another step can end before the edit, and its result is then rightly saved.
-    assert not reused if servers == 1 else "unit tests" not in reused
+    # A step that ends before the edit is rightly saved. Side by side, any other step can.
+    assert "unit tests" not in reused
+    if servers == 1:
+        assert reused == {"static", "upstream tests"}
 
 
 def test_an_edited_base_is_not_taken_for_the_release(serving):

@@ -137,7 +137,7 @@ def test_message_author_and_date_survive_a_resolution(world, release, finish):
     world.ok("export")
     command = ("rebase", "--to", release({"vllm/limits.py": LIMITS.replace("16", "32")}))
     world.refused(*command)
-    write(repo := world.work / "rebase/2.0/vllm", {"vllm/limits.py": "resolved\n"})
+    write(repo := world.work / "rebase/2.0/vllm", {"vllm/limits.py": "LIMIT = 8\n"})
     git(repo, "add", "vllm")
     git(repo, "-c", "core.editor=true", *finish)
     world.ok(*command)
@@ -159,7 +159,7 @@ def test_committed_markers_are_refused_until_they_are_gone(series, conflicted):
     command, repo = conflicted
     resolve(repo, (repo / "vllm/limits.py").read_text())
     assert "conflict markers" in series.refused(*command)
-    write(repo, {"vllm/limits.py": "resolved\n"})
+    write(repo, {"vllm/limits.py": "LIMIT = 8\n"})
     git(repo, "commit", "-qam", "Take them out")
     series.ok(*command)
     assert len(subjects(series)) == 2

@@ -6,7 +6,12 @@ from installed_world import Installation
 from serving_world import SERVING_RELEASE
 from world import write
 
-KERNEL_TEST = "def test_kernel():\n    from vllm import kernels\n\n    assert kernels.OURS\n"
+KERNEL_TEST = """import importlib
+
+
+def test_kernel():
+    assert importlib.import_module("vllm.kernels").OURS
+"""
 
 
 def options(target):
