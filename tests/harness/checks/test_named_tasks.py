@@ -56,7 +56,7 @@ def test_tasks_scored_by_log_likelihood_are_paired_by_document(serving, own):
     assert step.status == Status.PASSED and "0 of 300 lm_eval answers changed" in same.reason
     assert "Documents are paired by acc, word_perplexity." in step.accuracy.notes
 
-    serving.plant("[-SCALE * (1 +", "[-SCALE * (2 +")  # The gate's own prompts do not show it.
+    serving.plant("-SCALE * (1 +", "-SCALE * (2 +")  # The gate's own prompts do not show it.
     same, harm = serving.gate(task="choices,texts", **own).accuracy.claims
     assert same.verdict == Status.FAILED and same.difference.where == "lm_eval document choices/0"
     assert harm.verdict == Status.FAILED and harm.paired.lost == 150
