@@ -39,8 +39,6 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
                 if not patches:
                     notes.append((source.path.name, ["a cover letter; left out"]))
                 for patch in patches:
-                    if len(notes) > importer.MAX_COMMITS:
-                        raise _too_many(path)
                     try:
                         notes.append((patch.label, builder.add(patch)))
                     except SeriesError as error:
@@ -48,10 +46,6 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
                         raise SeriesError(f"{patch.label}: {error}", hint) from None
         paths.require_all_used()
         return Imported(notes, importer.add(checkout, head, builder.tip), left_out)
-
-
-def _too_many(path: Path) -> SeriesError:
-    return SeriesError(f"{path} holds more than the limit of {importer.MAX_COMMITS} patches")
 
 
 @contextmanager
@@ -64,8 +58,8 @@ def _sources(project: Project, path: Path) -> Iterator[tuple[Sequence[Source], l
         left_out = list[str]()
     else:
         sources, left_out = foreign.find(path)
-    if len(sources) > importer.MAX_COMMITS + 1:
-        raise _too_many(path)
+    if sum(map(foreign.count, sources)) > importer.MAX_COMMITS + 1:  # One may be a cover letter.
+        raise SeriesError(f"{path} holds more than the limit of {importer.MAX_COMMITS} patches")
     if not (strays := [source.path for source in sources if source.path in strays]):
         yield sources, left_out
         return

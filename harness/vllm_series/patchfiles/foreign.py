@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from email.utils import parseaddr
 from pathlib import Path
 
 from vllm_series.patchfiles import diffcheck, mailbox, messages, series, unified
@@ -20,6 +21,9 @@ _MAIL_START = re.compile(
 # An .eml file, or a quilt patch with a mail's headers: a block of headers with a subject.
 _HEADERS = re.compile(rb"^(?:From|Subject|Date): ", re.MULTILINE)
 _GIT_SHOW = re.compile(r"commit [0-9a-f]{40}.*\nAuthor: +(.*) <(.*)>\nDate: +(.*)\n")
+_HG_EXPORT = re.compile(r"# HG changeset patch\n((?:#.*\n)*)")
+# `diff -r` writes this for a file that only one side has, and leaves its content out.
+_ONLY_IN = re.compile(rb"^Only in (.*?)/?: (.*)$", re.MULTILINE)
 _LICENCE = re.compile(r"SPDX-|Copyright|Licensed under", re.IGNORECASE)
 # What diff, quilt and git write above a diff.
 _MACHINE_TEXT = re.compile(
@@ -106,9 +110,18 @@ def _quilt(path: Path) -> Iterator[Source]:
         yield source
 
 
+def _bytes_of(source: Source) -> bytes:
+    return series.as_utf8(files.read_bytes(source.path, series.MAX_PATCH_BYTES))
+
+
+def count(source: Source) -> int:
+    """Return how many patches a file holds, without reading any of them. A cover letter counts."""
+    return max(len(_MAIL_START.findall(_bytes_of(source))), 1)
+
+
 def read(scratch: Git, source: Source) -> list[Patch]:
     """Return the patches in a file, which are none for a cover letter."""
-    data = series.as_utf8(files.read_bytes(source.path, series.MAX_PATCH_BYTES))
+    data = _bytes_of(source)
     if data.count(b"\n") == data.count(b"\r\n"):
         data = data.replace(b"\r\n", b"\n")
     starts = [found.start() for found in _MAIL_START.finditer(data)] or _start_of_headers(data)
@@ -125,6 +138,11 @@ def read(scratch: Git, source: Source) -> list[Patch]:
             patches = [replace(p, diffs=[d.reversed() for d in p.diffs]) for p in patches[::-1]]
     except SeriesError as error:
         raise SeriesError(f"{source.path}: {error}") from None
+    for folder, name in _ONLY_IN.findall(data) if patches else ():
+        patches[0].notes.append(
+            f"warning: {_text(folder)}/{_text(name)} is on one side only, so the diff leaves it "
+            "out; `diff -ruN` includes such files"
+        )
     if len(patches) > 1:
         return [replace(p, label=f"{p.label}, part {n}") for n, p in enumerate(patches, start=1)]
     return patches
@@ -176,11 +194,26 @@ def _plain(source: Source, data: bytes) -> Patch:
     if shown := _GIT_SHOW.match(_text(above)):
         patch = _unsigned(source, diffs, _prose(encode(_text(above)[shown.end() :])))
         return replace(patch, name=shown[1], email=shown[2], date=shown[3], from_git=True)
+    if exported := _HG_EXPORT.match(_text(above)):
+        return _from_mercurial(source, diffs, exported)
     prose = _prose(above)
     first, _, rest = prose.partition("\n")
     if 0 < len(first) <= 100 and not _LICENCE.search(first):
         return _unsigned(source, diffs, f"{first.removeprefix('Description: ')}\n\n{rest}")
     return _unsigned(source, diffs, f"{_subject_from(source.path)}\n\n{prose}")
+
+
+def _from_mercurial(source: Source, diffs: list[FileDiff], header: re.Match[str]) -> Patch:
+    subject, _, body = _prose(encode(header.string[header.end() :])).partition("\n")
+    patch = _unsigned(source, diffs, f"{subject or _subject_from(source.path)}\n\n{body}")
+    if user := re.search(r"(?m)^# User (.+)", header[1]):
+        name, address = parseaddr(user[1]) if "@" in user[1] else (user[1], patch.email)
+        patch = replace(patch, name=name or address, email=address)
+    if date := re.search(r"(?m)^# Date (\d+) (-?)(\d+)", header[1]):
+        hours, minutes = divmod(int(date[3]) // 60, 60)  # It counts seconds west of Greenwich.
+        sign = "+" if date[2] or not int(date[3]) else "-"
+        patch = replace(patch, date=f"@{date[1]} {sign}{hours:02d}{minutes:02d}")
+    return patch
 
 
 def _mail(scratch: Git, source: Source, data: bytes, prose: str, last_line: int) -> list[Patch]:
@@ -195,8 +228,8 @@ def _mail(scratch: Git, source: Source, data: bytes, prose: str, last_line: int)
     subject = mail.subject or _subject_from(source.path)
     patch = _unsigned(source, diffs, f"{subject}\n\n{prose}\n\n{_text(encode(mail.body))}")
     if (totals := diffcheck.stated_totals(above)) and totals[0] > len(diffs):
-        count = console.count(totals[0], "file")
-        patch.notes.append(f"warning: its diffstat lists {count}, but it has {len(diffs)}")
+        listed = console.count(totals[0], "file")
+        patch.notes.append(f"warning: its diffstat lists {listed}, but it has {len(diffs)}")
     if mail.email:
         patch = replace(patch, name=mail.name, email=mail.email)
     return [replace(patch, date=mail.date or patch.date, from_git=bool(_MAIL_START.match(data)))]

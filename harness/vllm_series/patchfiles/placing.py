@@ -1,5 +1,6 @@
 """Putting hunks into a file where GNU patch would, or refusing where it would have to guess."""
 
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -9,6 +10,11 @@ from vllm_series.system.errors import SeriesError
 
 # How many lines of context may differ at each end of a hunk. It is GNU patch's default.
 MOST_FUZZ = 2
+
+# The lines that an @@ line may name: by the default of git and diff, and by git's rule for Python.
+_HEADINGS = (re.compile(rb"[A-Za-z_$]"), re.compile(rb"\s*(async def|def|class) "))
+# The part of such a line that stays when the arguments change.
+_FUNCTION = re.compile(rb"(async def|def|class) \w+\b|[^=(]*\w\(")
 
 
 class AmbiguousError(SeriesError):
@@ -27,6 +33,20 @@ def _context(hunk: Hunk) -> tuple[int, int]:
 def _stated(hunk: Hunk) -> int:
     """Return the index that the @@ line gives. A hunk with no old lines goes after its line."""
     return max(hunk.old_start - bool(hunk.side(b"-")), 0)
+
+
+def _is_in_another_function(lines: Sequence[bytes], hunk: Hunk, at: int) -> bool:
+    """Say whether the file has the function that the hunk names, and `at` lies in another."""
+    before = _context(hunk)[0]
+    # If a definition begins in the hunk's own first lines, the @@ line names only its neighbour.
+    opening = [text for _, text in hunk.lines[: before + 1]]
+    if not (named := _FUNCTION.match(hunk.heading)) or any(
+        rule.match(line) for line in opening for rule in _HEADINGS
+    ):
+        return False
+    is_it = re.compile(rb"\s*" + re.escape(named[0]) + (rb"\b" if named[1] else b"")).match
+    nearest = (next(filter(rule.match, reversed(lines[:at])), b"") for rule in _HEADINGS)
+    return not any(map(is_it, nearest)) and any(map(is_it, lines))
 
 
 def _places(lines: Sequence[bytes], hunk: Hunk, fuzz: int, guess: int) -> list[int]:
@@ -48,7 +68,8 @@ def _places(lines: Sequence[bytes], hunk: Hunk, fuzz: int, guess: int) -> list[i
 
     def fits(at: int) -> bool:
         anchored = (at == 0 or not at_start) and (at == room or not at_end)
-        return 0 <= at <= room and anchored and lines[at + first : at + last] == wanted
+        is_alike = 0 <= at <= room and anchored and lines[at + first : at + last] == wanted
+        return is_alike and not _is_in_another_function(lines, hunk, at)
 
     if fits(guess):
         return [guess]
@@ -58,12 +79,25 @@ def _places(lines: Sequence[bytes], hunk: Hunk, fuzz: int, guess: int) -> list[i
     ]
 
 
+def _distance(places: Sequence[int], line: int) -> float:
+    return min((abs(at - line) for at in places), default=float("inf"))
+
+
+def _overlap(some: Sequence[int], others: Sequence[int], length: int) -> bool:
+    return any(_distance(others, at) < length for at in some)
+
+
 def _place(lines: Sequence[bytes], hunk: Hunk, offset: int, *, fuzz: bool) -> tuple[int, int]:
     """Return where the hunk goes, and with how much fuzz. `offset` is that of the last hunk."""
     stated = _stated(hunk)
     for level in range(MOST_FUZZ + 1):
         found = _places(lines, hunk, level, stated + offset)
-        if not found and hunk.side(b"+") and _places(lines, hunk.reversed(), level, stated):
+        done = _places(lines, hunk.reversed(), level, stated) if hunk.side(b"+") else []
+        # If the result is nearer than any place that fits, such a place is only a look-alike.
+        is_nearer = not level and _distance(done, stated + offset) < _distance(
+            found, stated + offset
+        )
+        if done and (not found or (is_nearer and not _overlap(done, found, len(hunk.lines)))):
             raise SeriesError("is there already, or is reversed" if not level else "does not fit")
         if found and level and not fuzz:
             raise SeriesError(

@@ -26,13 +26,16 @@ class Hunk:
     new_start: int
     # Each line's mark (a space, - or +) and its text, with its line end if it has one.
     lines: list[tuple[bytes, bytes]]
+    # What follows the numbers in its @@ line: the first line of the function that it is in.
+    heading: bytes = b""
 
     def side(self, mark: bytes) -> list[bytes]:
         return [text for found, text in self.lines if found in (b" ", mark)]
 
     def reversed(self) -> "Hunk":
         flip = {b"-": b"+", b"+": b"-", b" ": b" "}
-        return Hunk(self.new_start, self.old_start, [(flip[m], text) for m, text in self.lines])
+        lines = [(flip[mark], text) for mark, text in self.lines]
+        return Hunk(self.new_start, self.old_start, lines, self.heading)
 
 
 @dataclass
@@ -193,7 +196,7 @@ class Reader:
             self.at += 1
         if all(mark == b" " for mark, _ in lines):
             raise self.refuse(f"{where} changes nothing")
-        return Hunk(int(header[1]), int(header[3]), lines)
+        return Hunk(int(header[1]), int(header[3]), lines, header.string[header.end() :].strip())
 
     def refuse_lost_lines(self, diff: FileDiff) -> None:
         """GNU patch passes over the lines that an @@ line does not count. They were meant."""

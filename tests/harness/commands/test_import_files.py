@@ -218,3 +218,47 @@ def test_diff_ruN_gives_the_tree_that_gnu_patch_gives(world, bring, tmp_path):
     assert (
         subprocess.run(["diff", "-r", "-x", ".git", tmp_path / "b", world.checkout]).returncode == 0
     )
+
+
+TWINS = "".join(f"def {name}():\n{LIMITS.partition(chr(10))[2]}\n\n" for name in ("chat", "text"))
+
+
+@pytest.mark.parametrize("heading", ["", " def text():"])
+def test_a_hunk_that_is_there_already_does_not_go_into_a_look_alike(world, bring, heading):
+    world.commit("Add two functions", {"vllm/limits.py": TWINS})
+    lowered = "8".join(TWINS.rsplit("16", 1))
+    patch = {"1.patch": diff(TWINS, lowered).replace(" @@\n", f" @@{heading}\n")}
+    assert bring(patch)[0] == 0 and limits(world) == lowered
+    status, output = bring(patch)
+    assert status == 1 and "is there already" in output
+
+
+def test_a_hunk_goes_to_the_function_that_it_names_though_the_lines_have_moved(world, bring):
+    world.commit("Add two functions", {"vllm/limits.py": TWINS})
+    patch = diff(LIMITS, EIGHT).replace(" @@\n", " @@ def text():\n")
+    assert bring({"1.patch": patch})[0] == 0
+    assert limits(world) == "8".join(TWINS.rsplit("16", 1))
+
+
+def test_a_file_that_a_recursive_diff_left_out_is_named(bring):
+    status, output = bring({"1.patch": diff(LIMITS, EIGHT) + "Only in b/vllm: new.py\n"})
+    assert status == 0 and "b/vllm/new.py is on one side only" in output
+
+
+def test_a_patch_from_mercurial_keeps_its_subject_author_and_date(world, bring):
+    header = (
+        "# HG changeset patch\n# User A Contributor <a@example.org>\n# Date 1614863167 28800\n"
+        "#      Thu Mar 04 05:06:07 2021 -0800\n# Node ID 0a1b\n# Parent  2c3d\n"
+        "Lower the limit\n\nIt was too high.\n\ndiff -r 2c3d -r 0a1b vllm/limits.py\n"
+    )
+    assert bring({"1.patch": header + diff(LIMITS, EIGHT)})[0] == 0
+    assert world.git("log", "-1", "--format=%an <%ae> %aI%n%B").split("\n") == [
+        "A Contributor <a@example.org> 2021-03-04T05:06:07-08:00",
+        *("Lower the limit", "", "It was too high."),
+    ]
+
+
+def test_a_mailbox_past_the_limit_is_refused_before_any_patch_is_tried(bring, fork):
+    mail = git(fork, "format-patch", "--stdout", "-1", "HEAD~") + "\n\n"
+    status, output = bring({"all.mbox": mail * 1100})
+    assert status == 1 and "more than the limit of 1000 patches" in output
