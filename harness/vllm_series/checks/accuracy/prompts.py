@@ -1,5 +1,7 @@
 """The prompts on which two servers' outputs are compared: the built-in ones, or the user's file."""
 
+import io
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -104,9 +106,10 @@ def load(path: Path) -> list[Prompt]:
     """Read one prompt from each line. Blank lines, and blanks around a line, are ignored."""
     if not path.is_file():
         raise SeriesError(f"{path} is not a file", _FORMS)
-    numbered = enumerate(files.read_text(path, MAX_FILE_BYTES).split("\n"), start=1)
+    numbered = enumerate(io.StringIO(files.read_text(path, MAX_FILE_BYTES)), start=1)
     # Files that were joined with `cat` have a byte order mark in the middle.
-    lines = {n: text for n, line in numbered if (text := line.replace("\ufeff", "").strip())}
+    filled = ((n, text) for n, line in numbered if (text := line.replace("\ufeff", "").strip()))
+    lines = dict(itertools.islice(filled, MAX_PROMPTS + 1))
     if not 1 <= len(lines) <= MAX_PROMPTS:
         size = f"more than the limit of {MAX_PROMPTS:,} prompts" if lines else "no prompt"
         raise SeriesError(f"{path} holds {size}", _FORMS)
