@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from vllm_series.checkout.state import BRANCH, Checkout
 from vllm_series.patchfiles import mailbox, messages
-from vllm_series.patchfiles.series import PatchFile
+from vllm_series.patchfiles.series import MAX_PATCH_BYTES, PatchFile
 from vllm_series.system import hints
 from vllm_series.system.errors import SeriesError
+from vllm_series.system.files import MIB
 from vllm_series.system.git import Commit, Git
 
 _REWORD = (
@@ -70,6 +71,13 @@ def require_plain(repo: Git, commits: Sequence[Commit]) -> None:
 def verify(repo: Git, base: str, commits: Sequence[Commit], patches: Sequence[PatchFile]) -> str:
     """Apply `patches` to a scratch copy, require `commits` back, and return the new tip."""
     require_plain(repo, commits)
+    for commit, patch in zip(commits, patches, strict=True):
+        if len(patch.data) > MAX_PATCH_BYTES:
+            raise SeriesError(
+                f"{commit.label} makes a patch file of {len(patch.data) // MIB} MiB, "
+                f"and the limit is {MAX_PATCH_BYTES // MIB} MiB",
+                "Nothing was written. Take the large files out of that commit.",
+            )
     try:
         tip = [base, *mailbox.apply(repo, base, patches)][-1]
     except mailbox.PatchError as error:

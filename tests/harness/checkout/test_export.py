@@ -1,5 +1,11 @@
+import random
+
 import pytest
 
+import vllm_series
+from vllm_series.checkout import exportable
+from vllm_series.commands import export
+from vllm_series.system.errors import SeriesError
 from world import LIMITS, write
 
 HOSTILE_CONFIG = """
@@ -146,3 +152,12 @@ def test_the_users_git_setup_changes_nothing(series, tmp_path):
     series.ok("export", env=env)
     assert series.patches() == clean
     assert not (series.checkout / "hook-ran").exists()
+
+
+def test_a_patch_past_the_size_limit_is_refused_before_anything_is_written(series, monkeypatch):
+    before = series.patches()
+    series.commit("Add weights", {"weights.bin": random.Random(0).randbytes(2**20)})
+    monkeypatch.setattr(exportable, "MAX_PATCH_BYTES", 2**20)
+    with pytest.raises(SeriesError, match=r"Add weights.* makes a patch file of 1 MiB"):
+        export.export(vllm_series.Project.open(series.root, "1.0"))
+    assert series.patches() == before
