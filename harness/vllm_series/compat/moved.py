@@ -25,7 +25,7 @@ MOVED: dict[str, Sequence[str]] = {
     "accuracy.thresholds": ["checks.accuracy.thresholds"],
     "bench": [],
     "bench.commands": ["commands.bench.commands", "commands.bench.checking"],
-    "bench.measure": ["commands.bench.measure"],
+    "bench.measure": ["commands.bench.measure", "system.turns"],
     "bench.serving": ["commands.bench.serving"],
     "bench.suite": ["commands.bench.suite", "compat.printing:Bench"],
     "build": [],

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from vllm_series.commands.bench.measure import Timing, in_turns, memory_of
-from vllm_series.pins.project import INSTALLED, SHIPPED, Project, pins_in
+from vllm_series.commands.bench.earlier import clone as clone_earlier
+from vllm_series.commands.bench.measure import Timing
+from vllm_series.pins.project import SHIPPED, Project, pins_in
 from vllm_series.system import files, process
 from vllm_series.system.errors import UsageError
-from vllm_series.system.git import Git
+from vllm_series.system.memory import proportional
+from vllm_series.system.turns import in_turns
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class _Clone:
             while child.poll() is None:
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(3)
-                peak = max(peak, memory_of(child.pid))
+                peak = max(peak, proportional(child.pid))
             seconds = time.monotonic() - started
         if child.returncode:
             raise process.CommandError(words, child.returncode, process.read_log(log))
@@ -56,11 +58,8 @@ class _Clone:
 
 def _clones(project: Project, scratch: Path) -> tuple[_Clone, _Clone]:
     commit = project.defaults.bench.earlier_harness
-    if INSTALLED or Git(SHIPPED).resolve(commit) is None:
-        raise UsageError(f"this benchmark needs a clone of vllm-series that has commit {commit}")
     ours = scratch / "ours"
-    earlier = scratch / "earlier"
-    Git(SHIPPED).clone(earlier)("checkout", "-q", commit)
+    earlier = clone_earlier(project, scratch / "earlier")
     if project.pin.name not in pins_in(earlier / "patches"):
         raise UsageError(f"commit {commit} has no pin {project.pin.name} to compare with")
     for name in ("ci", "harness", "patches", "scripts", "tests"):

@@ -13,13 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import apply, base
-from vllm_series.commands.bench.measure import Timing, in_turns, memory_of, timed
+from vllm_series.commands.bench.measure import Timing, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project
 from vllm_series.system import cache, files, process
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
+from vllm_series.system.memory import proportional
+from vllm_series.system.turns import in_turns
 
 _ROUNDS = 5
 _SIZES = (100, 1000)
@@ -115,7 +117,7 @@ def _cost(project: Project, name: str, *options: str) -> _Cost:
     peak = 0
     with process.spawn(command, log) as child:
         while child.poll() is None:
-            peak = max(peak, memory_of(child.pid))
+            peak = max(peak, proportional(child.pid))
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.1)
         seconds = time.perf_counter() - started

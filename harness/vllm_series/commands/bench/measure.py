@@ -5,13 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
-
-import psutil
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,6 +18,8 @@ class Timing:
     goal: str = ""
     # Whether the samples are amounts of memory in GiB instead.
     memory: bool = False
+    # What else was found, which is printed below the table.
+    note: str = ""
 
     @property
     def ratios(self) -> list[float]:
@@ -53,17 +49,6 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def memory_of(pid: int) -> int:
-    """Return the memory of a process and its descendants, with each shared page counted once."""
-    total = 0
-    with suppress(psutil.Error):
-        top = psutil.Process(pid)
-        for member in (top, *top.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += member.memory_full_info().pss
-    return total
-
-
 def timed(
     work: Callable[[], object], before: Callable[[], object] = lambda: None
 ) -> Callable[[], float]:
@@ -74,17 +59,3 @@ def timed(
         return time.perf_counter() - started
 
     return sample
-
-
-def in_turns(
-    samplers: Sequence[Callable[[], T]], rounds: int, *, warm_up: bool = True
-) -> list[list[T]]:
-    """After one warm-up each, take turns, in an order that rotates so that drift hits all alike."""
-    for sampler in samplers if warm_up else ():
-        sampler()
-    samples: list[list[T]] = [[] for _ in samplers]
-    for turn in range(rounds):
-        for offset in range(len(samplers)):
-            index = (turn + offset) % len(samplers)
-            samples[index].append(samplers[index]())
-    return samples

@@ -9,11 +9,12 @@ from pathlib import Path
 import httpx
 
 from vllm_series.checkout import apply
-from vllm_series.commands.bench.measure import Timing, in_turns, timed
+from vllm_series.commands.bench.measure import Timing, timed
 from vllm_series.pins.project import Project
 from vllm_series.runtime import backends, models, server
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import process
+from vllm_series.system.turns import in_turns
 
 _SEQUENCES = 16
 _TOKENS = 8
