@@ -1,30 +1,31 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
 init:     ; @$(call run,VERSION)
-check:    ; @$(call run,BACKEND COMPARE THOROUGH PLAN $(ACCURACY))
+check:    ; @$(call run,BACKEND COMPARE THOROUGH PERF PLAN $(ACCURACY))
 test:     ; @$(program) $@ $(foreach name,ONLY QUICK,$(call option,$(name)))
-test-gpu: ; @$(call run,BACKEND COMPARE THOROUGH $(ACCURACY))
+test-gpu: ; @$(call run,BACKEND COMPARE THOROUGH PERF $(ACCURACY))
 apply:    ; @$(call run,FORCE)
 build:    ; @$(call run,BACKEND)
 serve:    ; @$(call run,BACKEND MODEL ARGS)
 eval:     ; @$(call run,BACKEND BISECT $(ACCURACY))
+perf:     ; @$(call run,BACKEND MODEL ARGS PATCHED_ARGS PROMPTS MARGIN SECONDS BISECT JSON)
 status:   ; @$(call run)
 export:   ; @$(call run,FORCE)
 import:   ; @$(call run,FILES FUZZ FROM RANGE DROP)
 prove:    ; @$(call run,PATCH BACKEND FRESH HUNKS)
-rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT BACKEND DRY_RUN JSON)
+rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT MERGE BACKEND DRY_RUN JSON)
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
 overlay:  ; @$(call run)
 audit:    ; @$(program) $@ $(foreach name,URL CAP TIMEOUT STRICT JSON VERBOSE,$(call option,$(name)))
 fetch:    ; @$(call run,BACKEND MODEL)
 wheel:    ; @$(call run,BACKEND)
 lock:     ; @$(call run)
-bench:    ; @$(call run,ONLY)
+bench:    ; @$(call run,ONLY DATA)
 clean:    ; @$(call run,FORCE)
 help:     ; @$(program) $@
 
 .DEFAULT_GOAL := help
-.PHONY: init check test test-gpu apply build serve eval status export import prove rebase pr overlay audit fetch wheel lock bench clean help
+.PHONY: init check test test-gpu apply build serve eval perf status export import prove rebase pr overlay audit fetch wheel lock bench clean help
 .NOTPARALLEL:
 
 ACCURACY := TASK INCLUDE_PATH CONFIG DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
@@ -41,7 +42,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT $(ACCURACY)
+	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT PERF PATCHED_ARGS SECONDS MERGE $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -102,6 +102,7 @@ def import_commits(
 @click.option("--name", help="The new pin's name (default: its version).")
 @switch("--behaviour", "Run each patch's live cases on the new release, unpatched.")
 @switch("--abort", "Give up a rebase that stopped at a conflict; its work is saved first.")
+@switch("--merge", "Also resolve the conflicts that can be resolved safely.")
 @switch("--dry-run", "Only give each patch's verdict; leave nothing behind.")
 @json_option
 @backend_option
@@ -114,8 +115,10 @@ def rebase_series(
     backend: BackendChoice,
     dry_run: bool = False,
     json: bool = False,
+    merge: bool = False,
 ) -> None:
     """Carry the series to another release, as a new pin."""
+    from vllm_series.cli import show_rebase
     from vllm_series.commands.rebase import command as rebase
 
     if (dry_run and (abort or behaviour)) or (abort and json):
@@ -125,10 +128,10 @@ def rebase_series(
     if abort:
         show.given_up(rebase.give_up(project, to, name))
     elif dry_run:
-        show.rebased(rebase.preview(project, to), as_json=json)
+        show_rebase.rebased(rebase.preview(project, to, merge=merge), as_json=json)
     else:
-        found = rebase.carry(project, to, name, behaviour=behaviour, backend=backend)
-        show.rebased(found, as_json=json)
+        found = rebase.carry(project, to, name, behaviour=behaviour, backend=backend, merge=merge)
+        show_rebase.rebased(found, as_json=json)
 
 
 @HEADING.command("pr")

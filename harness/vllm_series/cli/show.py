@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from vllm_series.commands.clean import Cleaned
     from vllm_series.commands.import_files import Imported
     from vllm_series.commands.pr.prepare import PullRequest
-    from vllm_series.commands.rebase.command import Rebased
     from vllm_series.commands.status import Overview
     from vllm_series.pins.project import Project
     from vllm_series.report.results import Report
@@ -74,6 +72,22 @@ def report(project: Project, found: Report) -> None:
 
     text.show(found)
     console.out(f"Report: {project.report / 'report.html'}")
+    _require_passed(project, found)
+
+
+def speed(project: Project, found: Report, *, as_json: bool) -> None:
+    import msgspec
+
+    if not as_json:
+        report(project, found)
+        return
+    last = found.steps[-1]
+    figures = msgspec.to_builtins(last.speed) or {"measures": []}
+    console.json_object({"format": 1, "pin": found.pin, "verdict": last.status, **figures})
+    _require_passed(project, found)
+
+
+def _require_passed(project: Project, found: Report) -> None:
     if stopped := next((step for step in found.steps if step.error), None):
         assert stopped.error
         kind = UsageError if stopped.error.missing_prerequisite else SeriesError
@@ -146,55 +160,6 @@ def proofs(
         logs = project.work / "prove"
         hint = f"The logs are in {logs}" if logs.exists() else ""
         raise SeriesError(f"not proven:{console.bullets(problems)}", hint)
-
-
-def rebased(found: Rebased, *, as_json: bool = False) -> None:
-    numbered = list(enumerate(found.verdicts, start=1))
-    if as_json:
-        patches = [
-            {"number": n, "subject": v.subject, "verdict": v.outcome, "files": v.files}
-            | {"needs": v.needs, "status": v.status, "flaws": v.flaws}
-            | ({} if v.upstream_share is None else {"upstream_share": v.upstream_share})
-            for n, v in numbered
-        ]
-        console.json_object({"format": 1, "to": found.version, "patches": patches})
-    else:
-        _verdicts(found)
-    if found.stopped:
-        raise found.stopped
-    if found.folder:
-        tell = console.say if as_json else console.out
-        tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
-        tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
-    elif bad := [str(n) for n, v in numbered if not v.outcome.is_carried]:
-        count = console.count(len(bad), "patch")
-        numbers = console.some(bad, 20)
-        raise SeriesError(f"{count} will not carry over to {found.version}: {numbers}")
-
-
-def _verdicts(found: Rebased) -> None:
-    from vllm_series.commands.rebase import overlap
-    from vllm_series.commands.rebase.survey import NOT_CHECKED
-
-    header = ["#", "Patch", f"On {found.version}", "Upstream status", "By behaviour"]
-    rows = [
-        (str(n), v.subject, re.sub(r", (?!\d)", ",\n  ", v.content), v.status, v.behaviour)
-        for n, v in enumerate(found.verdicts, start=1)
-    ]
-    checked = any(verdict.behaviour != NOT_CHECKED for verdict in found.verdicts)
-    width = len(header) if checked else len(header) - 1
-    console.table(header[:width], [row[:width] for row in rows])
-    for number, verdict in enumerate(found.verdicts, start=1):
-        if verdict.flaws:
-            console.out(f"\nIn patch {number}:{console.bullets(verdict.flaws)}")
-        if not verdict.outcome.is_carried and (verdict.upstream_share or 0) >= overlap.MOST:
-            console.out(
-                f"\n{found.version} already has {verdict.upstream_share:.0%} of the new lines of "
-                f"patch {number}. If it has made the same change, drop the patch."
-            )
-    if found.folder and not checked:
-        option = hints.option("behaviour", True)
-        console.out(f"\nBehaviour was not checked. {option} runs each patch's live cases too.")
 
 
 def new_pin(folder: Path) -> None:
@@ -271,3 +236,6 @@ def benchmarks(project: Project, found: Sequence[Timing]) -> None:
     console.out("Times and ratios are medians. See docs/performance.md for the spread.\n")
     header = ("Ours / reference", "Ours", "Reference", "Ratio", "Spread", "Goal")
     console.table(header, [comparison.row() for comparison in found])
+    for comparison in found:
+        if comparison.note:
+            console.out(comparison.note)

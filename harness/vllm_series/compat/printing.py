@@ -7,7 +7,7 @@ Each class stands for one released module.
 from pathlib import Path
 
 from vllm_series.checks.prove import Proof
-from vllm_series.cli import show
+from vllm_series.cli import show, show_rebase
 from vllm_series.commands import clean, prove, status
 from vllm_series.commands.bench import suite
 from vllm_series.commands.pr import prepare
@@ -59,7 +59,9 @@ class Rebase:
         if abort:
             show.given_up(rebase.give_up(project, to, name))
         else:
-            show.rebased(rebase.carry(project, to, name, behaviour=behaviour, backend=backend))
+            show_rebase.rebased(
+                rebase.carry(project, to, name, behaviour=behaviour, backend=backend)
+            )
 
 
 class Status:

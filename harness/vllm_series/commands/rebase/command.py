@@ -15,9 +15,10 @@ from vllm_series.checkout.state import (
 )
 from vllm_series.checks.static import examine
 from vllm_series.commands import new_pin
-from vllm_series.commands.rebase import conflict, soundness, survey
+from vllm_series.commands.rebase import conflict, resolutions, soundness, survey
 from vllm_series.commands.rebase.progress import FORMAT, Progress, Rebase, under_way
-from vllm_series.commands.rebase.survey import Outcome, PatchVerdict
+from vllm_series.commands.rebase.resolutions import Resolutions
+from vllm_series.commands.rebase.verdict import Outcome, PatchVerdict
 from vllm_series.patchfiles import mailbox, series
 from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
@@ -42,7 +43,7 @@ class Rebased:
     version: str = ""
 
 
-def preview(project: Project, to: str) -> Rebased:
+def preview(project: Project, to: str, *, merge: bool = False) -> Rebased:
     """Give every patch its verdict in a temporary repository. Only the cache keeps anything."""
     wanted = target.find(to, project.pin.config.version)
     checkout = Checkout(project)
@@ -59,7 +60,9 @@ def preview(project: Project, to: str) -> Rebased:
             applied = apply.applied(repo, project)
             commits = repo.commits(f"{applied.base}..{applied.tip}")
         with soundness.examining(repo, project, commits) as sound:
-            return Rebased(survey.by_content(repo, commits, sound), None, version=wanted.version)
+            earlier = Resolutions.of(project) if merge else None
+            verdicts = survey.by_content(repo, commits, sound, earlier)
+        return Rebased(verdicts, None, version=wanted.version)
 
 
 def _find(project: Project, to: str, name: str | None) -> Rebase | None:
@@ -73,7 +76,13 @@ def _find(project: Project, to: str, name: str | None) -> Rebase | None:
 
 
 def carry(
-    project: Project, to: str, name: str | None, *, behaviour: bool, backend: BackendChoice
+    project: Project,
+    to: str,
+    name: str | None,
+    *,
+    behaviour: bool,
+    backend: BackendChoice,
+    merge: bool = False,
 ) -> Rebased:
     """Begin a rebase, or continue the one that stopped at a conflict."""
     with project.locked():
@@ -91,6 +100,7 @@ def carry(
             assert wanted
             new_pin.require_free(result)
             progress, commits = _begin(project, rebase, to, wanted, backend, behaviour=behaviour)
+        progress.merge |= merge
         version = rebase.pin.config.version
         if stopped := _advance(project, rebase, progress, commits):
             return Rebased(progress.verdicts, result, stopped=stopped, version=version)
@@ -157,6 +167,7 @@ def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[C
         verdict.head = progress.head = repo("rev-parse", "HEAD")
         progress.done += 1
     progress.stopped = False
+    progress.conflict = None
     rebase.save(progress)
 
     commits = _old_series(apply.current(project), repo)
@@ -180,15 +191,19 @@ def _resume(project: Project, rebase: Rebase, to: str) -> tuple[Progress, list[C
 
 def _take_back(
     project: Project, rebase: Rebase, progress: Progress, old: list[Commit]
-) -> str | None:
+) -> conflict.Dealt | None:
     with soundness.examining(rebase.repo, project, old) as sound:
-        return conflict.take_back(
+        did = conflict.take_back(
             rebase.repo,
             old[progress.done],
             progress.head,
             _how(rebase, progress),
             lambda tip: list(map(str, sound.flaws(tip, progress.done + 1))),
         )
+    if did is conflict.Dealt.RESOLVED and progress.conflict:
+        resolved = rebase.repo.commits(f"{progress.head}..HEAD")[0]
+        Resolutions.of(project).keep(rebase.repo, progress.conflict, resolved.tree)
+    return did
 
 
 def _follow_settings(project: Project, rebase: Rebase, progress: Progress) -> None:
@@ -232,12 +247,15 @@ def _advance(
     """Carry patches up to one that conflicts or is broken, and return the error that says so."""
     repo = rebase.repo
     verdicts = progress.verdicts
+    merge = Resolutions.of(project) if progress.merge else None
     with soundness.examining(repo, project, commits) as sound:
-        at = progress.done = survey.carry(repo, commits, verdicts, progress.done, sound)
+        at = progress.done = survey.carry(repo, commits, verdicts, progress.done, sound, merge)
         progress.head = repo("rev-parse", "HEAD")
         if at < len(commits):
-            survey.look_ahead(repo, commits, verdicts, at, sound)
+            survey.look_ahead(repo, commits, verdicts, at, sound, merge)
             conflict.hand_over(repo, commits[at])
+            if verdicts[at].outcome == Outcome.CONFLICT:
+                progress.conflict = resolutions.identify(repo, commits[at])
             progress.stopped = True
     rebase.save(progress)
     if not progress.stopped:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from enum import StrEnum
 
 from vllm_series.checkout import exportable
 from vllm_series.checkout.state import BRANCH, operation_in, uncommitted_in
@@ -18,6 +19,11 @@ RESOLVED = "refs/resolved"
 _MARK = "vllm-series: the conflict was dealt with"
 
 
+class Dealt(StrEnum):
+    RESOLVED = "resolved by you"
+    DROPPED = "dropped by you"
+
+
 def hand_over(repo: Git, commit: Commit) -> None:
     """Leave the repository in the middle of picking `commit`, even if that has no conflict."""
     mark = repo("commit-tree", commit.tree, "-p", commit.id, "-m", _MARK)
@@ -29,7 +35,7 @@ def hand_over(repo: Git, commit: Commit) -> None:
 
 def take_back(
     repo: Git, commit: Commit, start: str, how: str, flaws_of: Callable[[str], list[str]]
-) -> str | None:
+) -> Dealt | None:
     """Check the user's work on `commit`, which was to go on `start`, and say what they did.
 
     None means that they backed out of the conflict. `how` is the hint for a refusal.
@@ -75,7 +81,7 @@ def take_back(
     if all(_bare(found.message) == _bare(commit.message) for found in resolution):
         repo("update-ref", f"{RESOLVED}/{made[-1].id}", made[-1].id)
     repo("update-ref", "-m", "vllm-series: resolved", "HEAD", tip, made[-1].id)
-    return "dropped by you" if skipped else "resolved by you"
+    return Dealt.DROPPED if skipped else Dealt.RESOLVED
 
 
 def require_on_branch(repo: Git, start: str) -> None:

@@ -6,7 +6,8 @@ from typing import Final, Literal
 
 import msgspec
 
-from vllm_series.commands.rebase.survey import Outcome, PatchVerdict
+from vllm_series.commands.rebase.resolutions import KnownConflict
+from vllm_series.commands.rebase.verdict import Outcome, PatchVerdict
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.system import formats, hints
@@ -29,6 +30,10 @@ class Progress(msgspec.Struct):
     day: str | None = None
     # A key for the old pin's files, apart from its patches, when the new pin was made from them.
     settings: str = ""
+    # Whether it was asked to resolve the conflicts that are safe to resolve.
+    merge: bool = False
+    # The conflict that was handed over, so that the user's resolution of it can be kept.
+    conflict: KnownConflict | None = None
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from enum import StrEnum
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from vllm_series.checkout.pick import pick, undo
-from vllm_series.commands.rebase import overlap
+from vllm_series.commands.rebase import explain, overlap, resolver
+from vllm_series.commands.rebase.merging import files as conflicting
 from vllm_series.commands.rebase.needs import LeftOut
+from vllm_series.commands.rebase.resolutions import Resolutions
+from vllm_series.commands.rebase.verdict import Outcome, PatchVerdict
 from vllm_series.patchfiles import trailers
 from vllm_series.pins.project import Project
 from vllm_series.system import console
@@ -19,80 +19,29 @@ from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
 
 if TYPE_CHECKING:
-    from vllm_series.checks.static.reading import Flaw
     from vllm_series.commands.rebase.soundness import Soundness
     from vllm_series.runtime.runtime import BackendChoice
 
 # How many later patches are tried together with one that conflicts, in case upstream has them all.
 _MOST_FOLLOW_UPS = 20
-NOT_CHECKED = "not checked"
-
-
-class Outcome(StrEnum):
-    CLEAN = "clean"
-    UPSTREAM = "already upstream"
-    CONFLICT = "conflict"
-    BLOCKED = "blocked"
-    BROKEN = "broken"
-
-    @property
-    def is_carried(self) -> bool:
-        return self in (Outcome.CLEAN, Outcome.UPSTREAM)
-
-
-class PatchVerdict(msgspec.Struct):
-    commit: str
-    subject: str
-    # The outcome in words, with its files or the patches that it needs.
-    content: str = "clean"
-    behaviour: str = NOT_CHECKED
-    # Whether the patch is left out, because of its content or its behaviour.
-    upstream: bool = False
-    outcome: Outcome = Outcome.CLEAN
-    files: list[str] = []
-    needs: list[int] = []
-    # Its Upstream-Status trailer.
-    status: str = ""
-    # The new series' last commit once this patch has been dealt with.
-    head: str = ""
-    # Whether the new release passes all of its live cases.
-    upstream_by_behaviour: bool = False
-    # For a broken patch: what does not compile, or is missing.
-    flaws: list[str] = []
-    # For a patch that is not carried: the share of its new lines that the new release has.
-    upstream_share: float | None = None
-
-    @classmethod
-    def of(cls, commit: Commit) -> PatchVerdict:
-        return cls(commit.id, commit.subject, status=trailers.describe_status(commit.message))
-
-    def set(self, outcome: Outcome, files: Sequence[str] = (), needs: Sequence[int] = ()) -> None:
-        self.outcome = outcome
-        self.files = list(files)
-        self.needs = list(needs)
-        self.flaws = []
-        self.upstream_share = 1 if outcome == Outcome.UPSTREAM else None
-        self.upstream = outcome == Outcome.UPSTREAM or self.upstream_by_behaviour
-        why = f"needs patch {console.some([str(n) for n in needs])}" if needs else ", ".join(files)
-        self.content = f"{outcome}: {why}" if why else str(outcome)
-
-    def set_broken(self, flaws: Sequence[Flaw]) -> None:
-        self.set(Outcome.BROKEN, sorted({flaw.path for flaw in flaws}))
-        self.flaws = list(map(str, flaws))
 
 
 def by_content(
-    repo: Git, commits: Sequence[Commit], sound: Soundness | None = None
+    repo: Git,
+    commits: Sequence[Commit],
+    sound: Soundness | None = None,
+    merge: Resolutions | None = None,
 ) -> list[PatchVerdict]:
     """Try each patch in turn on HEAD, leaving out those that do not carry. HEAD is put back.
 
     Without `sound`, a clean verdict says only that the patch applies as text.
+    With `merge`, the conflicts that are safe to resolve are resolved, here and below.
     """
     verdicts = [PatchVerdict.of(commit) for commit in commits]
     if sound:
-        look_ahead(repo, commits, verdicts, 0, sound)
+        look_ahead(repo, commits, verdicts, 0, sound, merge)
     else:
-        _as_text(repo, commits, verdicts, 0, set())
+        _as_text(repo, commits, verdicts, 0, set(), None)
     return verdicts
 
 
@@ -102,6 +51,7 @@ def carry(
     verdicts: Sequence[PatchVerdict],
     first: int,
     sound: Soundness,
+    merge: Resolutions | None,
 ) -> int:
     """Put patches on HEAD from index `first`, and return the index of the one that stops that."""
     start = repo("rev-parse", "HEAD")
@@ -109,7 +59,7 @@ def carry(
     while at < len(commits):
         if verdicts[at].upstream_by_behaviour:
             count = 1
-        elif not (count := _try(repo, commits, verdicts, at)):
+        elif not (count := _try(repo, commits, verdicts, at, merge)):
             break
         head = repo("rev-parse", "HEAD")
         for verdict in verdicts[at : at + count]:
@@ -120,7 +70,16 @@ def carry(
         at = min(flawed)
         verdicts[at].set_broken(flawed[at])
         undo(repo, verdicts[at - 1].head if at > first else start)
+    _note_shares(repo, commits, verdicts, range(first, at))
     return at
+
+
+def _note_shares(
+    repo: Git, commits: Sequence[Commit], verdicts: Sequence[PatchVerdict], indices: range
+) -> None:
+    for at in indices:
+        if verdicts[at].outcome not in (Outcome.CLEAN, Outcome.UPSTREAM):
+            verdicts[at].upstream_share = overlap.upstream_share(repo, commits[at])
 
 
 def look_ahead(
@@ -129,14 +88,15 @@ def look_ahead(
     verdicts: Sequence[PatchVerdict],
     first: int,
     sound: Soundness,
+    merge: Resolutions | None,
 ) -> None:
     """Give the patches from index `first` their verdicts, and put HEAD back.
 
     Leaving out a patch that does not hold together may break others, so this takes several rounds.
     """
-    unsound = {first} if verdicts[first:] and verdicts[first].outcome == Outcome.BROKEN else set()
+    unsound = {first} if verdicts[first:] and verdicts[first].flaws else set()
     while True:
-        heads = _as_text(repo, commits, verdicts, first, unsound)
+        heads = _as_text(repo, commits, verdicts, first, unsound, merge)
         left_out = [n for n in range(first, len(commits)) if not verdicts[n].outcome.is_carried]
         if not (flawed := sound.by_patch(heads, len(commits))):
             break
@@ -149,8 +109,7 @@ def look_ahead(
             else:
                 verdicts[at].set_broken([f for f, n in zip(flaws, needs, strict=True) if not n])
         unsound |= flawed.keys()
-    for at in left_out:
-        verdicts[at].upstream_share = overlap.upstream_share(repo, commits[at])
+    _note_shares(repo, commits, verdicts, range(first, len(commits)))
 
 
 def _as_text(
@@ -159,8 +118,9 @@ def _as_text(
     verdicts: Sequence[PatchVerdict],
     first: int,
     unsound: set[int],
+    merge: Resolutions | None,
 ) -> dict[int, str]:
-    """Pick all but the `unsound` patches, and return the new commit of each that is clean."""
+    """Pick all but the `unsound` patches, and return the new commit of each that carries."""
     start = repo("rev-parse", "HEAD")
     heads = {}
     left_out = LeftOut(repo)
@@ -172,13 +132,13 @@ def _as_text(
             at += 1
             continue
         needs = left_out.needed_by(commits[at])
-        count = _try(repo, commits, verdicts, at, with_follow_ups=not needs)
-        own = [name for name in verdict.files if name not in needs]
-        if own:
+        count = _try(repo, commits, verdicts, at, merge, blocked_in=needs)
+        if needs and (own := [name for name in verdict.files if name not in needs]):
             verdict.set(Outcome.CONFLICT, own)
+            verdict.needs = sorted(set(needs.values()))
         elif needs and verdict.outcome != Outcome.CLEAN:
             verdict.set(Outcome.BLOCKED, sorted(needs), sorted(set(needs.values())))
-        if verdict.outcome == Outcome.CLEAN:
+        if verdict.outcome in (Outcome.CLEAN, Outcome.MERGED):
             heads[at] = repo("rev-parse", "HEAD")
         if not verdict.outcome.is_carried:
             left_out.add(at + 1, commits[at])
@@ -194,20 +154,38 @@ def _try(
     commits: Sequence[Commit],
     verdicts: Sequence[PatchVerdict],
     at: int,
+    merge: Resolutions | None,
     *,
-    with_follow_ups: bool = True,
+    blocked_in: Collection[str] = (),
 ) -> int:
-    """Pick one patch. Return how many patches that settles, which is none for a conflict."""
-    picked = pick(repo, commits[at].id)
+    """Pick one patch. Return how many patches that settles, which is none for a conflict.
+
+    `blocked_in` are the files in which it needs a patch that was left out.
+    """
+    commit, verdict = commits[at], verdicts[at]
+    picked = pick(repo, commit.id)
     if not picked.conflicts:
-        verdicts[at].set(Outcome.UPSTREAM if picked.empty else Outcome.CLEAN)
+        verdict.set(Outcome.UPSTREAM if picked.empty else Outcome.CLEAN)
         return 1
+    unmerged = conflicting.unmerged(repo, commit)
+    verdict.conflicts = [explain.of(file) for file in unmerged if file.path not in blocked_in]
+    verdict.set(Outcome.CONFLICT, picked.conflicts)
+    resolved = None
+    if merge and not blocked_in:
+        resolved = resolver.resolve(repo, commit, unmerged, verdict.conflicts, merge)
     undo(repo)
-    verdicts[at].set(Outcome.CONFLICT, picked.conflicts)
-    count = _merged_together(repo, commits, at, picked.conflicts) if with_follow_ups else 0
-    for verdict in verdicts[at : at + count]:
-        verdict.set(Outcome.UPSTREAM)
-    return count
+    if not blocked_in and (count := _merged_together(repo, commits, at, picked.conflicts)):
+        for later in verdicts[at : at + count]:
+            later.set(Outcome.UPSTREAM)
+        return count
+    # A merge that changes nothing would drop the patch, which only the user may do.
+    if not (resolved and repo.changed("HEAD", resolved.tree)):
+        return 0
+    undo(repo, repo.copy(commit, repo("rev-parse", "HEAD"), tree=resolved.tree))
+    verdict.conflicts = resolved.conflicts
+    verdict.set(Outcome.MERGED, picked.conflicts)
+    verdict.review = resolver.review(repo, commit, "HEAD")
+    return 1
 
 
 def _merged_together(repo: Git, commits: Sequence[Commit], at: int, files: list[str]) -> int:
@@ -235,7 +213,7 @@ def by_behaviour(
     logs: Path,
 ) -> None:
     """Run each patch's live cases on `repo`, the unpatched new base of `project`'s pin."""
-    # Slow to import, and `status` reads this module's verdicts.
+    # Slow to import, and seldom needed.
     from vllm_series.checks import live, pytest_run
     from vllm_series.checks.inputs import Inputs
     from vllm_series.report import results
