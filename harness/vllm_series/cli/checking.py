@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from vllm_series.cli import show
-from vllm_series.cli.options import FILE, FOLDER, Function, Heading, backend_option, switch
+from vllm_series.cli.options import (
+    FILE,
+    FOLDER,
+    Function,
+    Heading,
+    backend_option,
+    json_option,
+    switch,
+)
 from vllm_series.pins.project import Project
 
 if TYPE_CHECKING:
@@ -20,6 +29,7 @@ fresh_option = switch("--fresh", "Run everything; reuse no saved result.")
 thorough_option = switch(
     "--thorough", "Also run the slow live cases, and all chosen upstream tests."
 )
+perf_option = switch("--perf", "Also compare speed and memory, as `perf` does.")
 compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
 
 
@@ -46,6 +56,7 @@ def accuracy_options(function: Function) -> Function:
 @backend_option
 @compare_option
 @thorough_option
+@perf_option
 @switch("--plan", "Print the steps, and the upstream tests that would run. Run nothing.")
 @accuracy_options
 def check(project: Project, plan: bool, **options: Any) -> None:
@@ -69,10 +80,37 @@ def evaluate(project: Project, **options: Any) -> None:
     show.report(project, eval.run(project, check_options.Options(**options)))
 
 
+@HEADING.command("perf")
+@backend_option
+@click.option("--model", help="A Hub id or a folder.")
+@click.option("--args", help="More arguments for both servers.")
+@click.option("--patched-args", help="More arguments for the patched server alone.")
+@click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines.")
+@click.option("--margin", type=float, help="The cost to rule out (default 0.05).")
+@click.option("--seconds", type=float, help="How long to go on trying (default 260).")
+@switch("--bisect", "If a measure fails, find the first patch that costs.")
+@json_option
+def compare_speed(
+    project: Project,
+    patched_args: str | None,
+    margin: float | None,
+    seconds: float | None,
+    json: bool,
+    **options: Any,
+) -> None:
+    """Compare the speed and memory of the patched and unpatched servers."""
+    from vllm_series.commands import check_options, perf
+
+    chosen = check_options.Options(**options)
+    found = perf.run(project, chosen, patched_args=patched_args, margin=margin, seconds=seconds)
+    show.speed(project, found, as_json=json)
+
+
 @HEADING.command("test-gpu")
 @partial(backend_option, default="cuda; one for the CPU rehearses the run")
 @compare_option
 @thorough_option
+@perf_option
 @accuracy_options
 def test_gpu(project: Project, **options: Any) -> None:
     """Run `check` on a GPU, with upstream's GPU tests and a larger model."""
@@ -98,8 +136,9 @@ def prove_series(
 
 @HEADING.command("bench")
 @click.option("--only", help="The benchmarks to run, with commas between (default: all).")
-def bench(project: Project, only: str | None) -> None:
+@click.option("--data", type=FOLDER, help="A folder with sets/, patch sets to carry in dry runs.")
+def bench(project: Project, only: str | None, data: Path | None) -> None:
     """Measure the figures in docs/performance.md."""
     from vllm_series.commands.bench import suite
 
-    show.benchmarks(project, suite.measure(project, only))
+    show.benchmarks(project, suite.measure(project, only, data))

@@ -1,10 +1,13 @@
 """The `check` command, which is a list of steps. `eval` and `test-gpu` are lists like it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from vllm_series.checks import setting
+from vllm_series.checks.accuracy import prompts
 from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.live_suite import Suite
@@ -13,6 +16,7 @@ from vllm_series.checks.steps import (
     api,
     bisect,
     live_tests,
+    perf,
     prepare,
     scheduler,
     static,
@@ -25,7 +29,7 @@ from vllm_series.commands.check_options import Options
 from vllm_series.pins.pin import Engine
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
-from vllm_series.runtime import installed
+from vllm_series.runtime import foreground, installed
 
 DEFAULT_ENGINE = Engine({})
 
@@ -54,11 +58,25 @@ class Listing:
         first = plans[0]
         return [] if first.file else [api.step(first.model, first.args)]
 
-    def thorough(self) -> list[StepSpec]:
-        cases = self.project.pin.config.live.thorough
-        if not (self.options.thorough and cases):
-            return []
-        return [live_tests.step("thorough live tests", DEFAULT_ENGINE, cases=cases, compare=False)]
+    def perf(self, patched_args: Sequence[str] = (), **closeness: float) -> StepSpec:
+        options = self.options
+        plan = perf.PerfPlan(
+            os.fspath(options.model or self.project.model),
+            self.inputs.arguments(foreground.words(options.args or ())),
+            self.inputs.arguments(foreground.words(patched_args)),
+            prompts.load(Path(options.prompts)) if options.prompts else (),
+            bisect=options.bisect,
+            **closeness,
+        )
+        return perf.step(plan)
+
+    def optional(self) -> list[StepSpec]:
+        """Return the slow steps that the options ask for."""
+        steps = []
+        if self.options.thorough and (cases := self.project.pin.config.live.thorough):
+            name = "thorough live tests"
+            steps.append(live_tests.step(name, DEFAULT_ENGINE, cases=cases, compare=False))
+        return [*steps, self.perf()] if self.options.perf else steps
 
     def gates(
         self, plans: Sequence[Plan], engine: Engine = DEFAULT_ENGINE, suffix: str = ""
@@ -114,7 +132,7 @@ def _steps(listing: Listing) -> list[StepSpec]:
         listing.live(),
         *listing.api(plans),
         *listing.gates(plans),
-        *listing.thorough(),
+        *listing.optional(),
     ]
 
 

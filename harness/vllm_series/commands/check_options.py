@@ -23,6 +23,8 @@ class Options:
     fresh: bool = False
     # If the gate fails, find the first patch at which it does.
     bisect: bool = False
+    # Also compare speed and memory, with `model`, `args` and `prompts`; see docs/speed.md.
+    perf: bool = False
 
     # The rest are the gate's; see docs/accuracy.md.
     model: PathLike | None = None

@@ -68,7 +68,7 @@ def steps(
         else:
             suffix = f", {name} engine"
             found += [listing.live(engine, suffix), *listing.gates(plans, engine, suffix)]
-    return found + listing.thorough()
+    return found + listing.optional()
 
 
 def run(project: Project, options: Options) -> Report:

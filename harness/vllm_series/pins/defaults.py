@@ -60,11 +60,15 @@ class Defaults(Strict, frozen=True):
     new_pin: NewPin
     bench: BenchDefaults
     image: str = ""
+    # The pins that come with the harness. Only the shipped file's list is read.
+    shipped: list[str] = []
     # Where a project's own file lacks this, the shipped one's applies.
     upstream_tests: UpstreamTests | None = None
     # How to test a vLLM that is installed for the CPU, where the pin has no CPU backend to say.
     cpu_env: dict[str, str] = {}
     cpu_test_serve_args: list[str] = []
+    # The config.json of `perf`'s cheap model. Without it, the shipped file's applies.
+    cheap_model: dict[str, object] = {}
 
 
 def load(patches: Path) -> Defaults:

@@ -8,6 +8,7 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, field
 
 from vllm_series.pins.gate import Format1Accuracy, Gate
+from vllm_series.pins.perf import Perf
 from vllm_series.system import formats
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.formats import Strict, matching
@@ -223,6 +224,7 @@ class Config(Strict, frozen=True):
     model: str | None = None
     bench: Bench = Bench()
     static: Static = Static()
+    perf: Perf = Perf()
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):

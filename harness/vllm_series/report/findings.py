@@ -61,6 +61,8 @@ def _covered(report: Report) -> Iterator[str]:
             yield console.count(passed, noun)
     if tasks := dict.fromkeys(step.accuracy.task for step in report.steps if step.accuracy):
         yield f"accuracy on {', '.join(tasks)}"
+    if report.first(StepKind.PERF):
+        yield "speed and memory"
 
 
 def _not_covered(report: Report) -> Iterator[str]:
@@ -75,10 +77,14 @@ def _not_covered(report: Report) -> Iterator[str]:
     total = sum(reach.statements for reach in reaches)
     if missed := total - sum(reach.executed for reach in reaches):
         yield f"{missed} of the {total} new statements"
-    yield "speed"
+    if not any(step.accuracy for step in report.steps):
+        yield "accuracy"
+    if not report.first(StepKind.PERF):
+        yield "speed"
 
 
 def coverage(report: Report) -> str:
     """Say in one sentence what a pass stands for."""
     covered = _listed(list(_covered(report)) or ["the steps above"])
-    return f"This covered {covered}; it did not cover {_listed(list(_not_covered(report)))}."
+    gaps = list(_not_covered(report))
+    return f"This covered {covered}" + (f"; it did not cover {_listed(gaps)}." if gaps else ".")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from vllm_series.report import findings, text
+from vllm_series.report import findings, speed, text
 from vllm_series.report.results import Case, Report, Status, error_line, failures, tally
 from vllm_series.system import console
 
@@ -28,6 +28,8 @@ def render(report: Report) -> str:
     env.globals |= {
         "error_line": error_line,
         "findings": findings,
+        "speed": speed,
+        "place": _place,
         "passed_only": _passed_only,
         "worst_first": _worst_first,
         "linked": _LINKED.fullmatch,
@@ -41,6 +43,11 @@ def _worst_first(cases: list[Case]) -> list[Case]:
 
 def _passed_only(cases: list[Case]) -> list[Case]:
     return [case for case in cases if case.outcome == Status.PASSED]
+
+
+def _place(ratio: float) -> float:
+    """Return where a ratio lies across the plot of speed."""
+    return round(300 + 270 * math.log2(min(max(ratio, 0.5), 2)), 1)
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -4,7 +4,7 @@ import re
 
 from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from vllm_series.report import text
+from vllm_series.report import speed, text
 from vllm_series.report.results import Case, Report, Status, Step, error_line, failures
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -16,6 +16,9 @@ def _cases(step: Step) -> list[Case]:
         outcome = Status.of(claim.verdict == Status.PASSED) if claim.gated else Status.SKIPPED
         lines = [*text.evidence(claim), f"{claim.verdict}: {claim.reason}"]
         cases.append(Case(claim.name, outcome, detail="\n".join(lines)))
+    for found in step.speed.measures if step.speed else ():
+        detail = f"{found.verdict}: {speed.sentence(found)}"
+        cases.append(Case(found.name, Status.of(found.verdict == Status.PASSED), detail=detail))
     # JUnit has no word for inconclusive, and CI systems take a skip for a pass. So a step that did
     # not pass always shows a failure.
     if not cases or not (step.holds or failures(cases)):

@@ -103,6 +103,38 @@ class Accuracy(Struct, frozen=True):
     notes: list[str] = []
 
 
+class Measured(Struct, frozen=True, kw_only=True):
+    """One measure of speed or memory. Ratios are the patched mean over the unpatched one."""
+
+    name: str
+    unit: str
+    more_is_better: bool
+    verdict: Status
+    unpatched: float
+    patched: float
+    ratio: float | None
+    # The ratio's interval. There is none after a single start.
+    low: float | None
+    high: float | None
+    # The worst ratio that passes.
+    limit: float
+    starts: int
+    rounds: int
+    # Whether the pin declares a gain; or else why it accepts a cost; and for which patch.
+    is_gain: bool = False
+    accepted: str = ""
+    patch: str = ""
+
+
+class Speed(Struct, frozen=True):
+    model: str
+    margin: float
+    measures: list[Measured]
+    # After a bisect, the patches of which one is the first to cost too much.
+    suspects: list[int] = []
+    notes: list[str] = []
+
+
 class Error(Struct, frozen=True):
     """The error that stopped a step."""
 
@@ -120,6 +152,7 @@ class StepKind(StrEnum):
     STATIC = "static"
     UPSTREAM = "upstream"
     API = "api"
+    PERF = "perf"
     OTHER = "other"
 
 
@@ -142,6 +175,7 @@ class Step(Struct):
     left_out: dict[str, str] = {}
     # Whether it was skipped because it had nothing that it could test. That fails no run.
     excused: bool = False
+    speed: Speed | None = None
 
     @property
     def holds(self) -> bool:

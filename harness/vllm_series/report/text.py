@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vllm_series.report import findings
+from vllm_series.report import findings, speed
 from vllm_series.report.results import (
     Case,
     Claim,
@@ -92,6 +92,8 @@ def _step_lines(report: Report, step: Step) -> Iterator[str]:
             yield f"  {headline(claim)}"
             yield from (f"    {line}" for line in evidence(claim))
         yield from (f"  {note}" for note in step.accuracy.notes)
+    if step.speed:
+        yield from speed.findings(report, step.speed)
 
 
 def not_saved(report: Report) -> str:
@@ -105,6 +107,9 @@ def show(report: Report) -> None:
         lines.append(f"\nTo repeat what did not pass: {report.command}")
     lines += [line for s in report.steps if s.holds for line in _step_lines(report, s)]
     console.out("".join(f"{line}\n" for line in lines))
+    for found in (step.speed for step in report.steps if step.speed):
+        console.table(speed.HEADER, map(speed.row, found.measures))
+        console.out("".join(f"{note}\n" for note in found.notes))
     rows = [(s.name, s.status, console.duration(s.seconds), summary(s)) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:

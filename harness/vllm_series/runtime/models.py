@@ -121,6 +121,18 @@ def context_length(model: Path) -> int | None:
     return found if isinstance(found, int) else None
 
 
+def vocabulary_size(model: Path) -> int | None:
+    match _json_object(model / "config.json"):
+        case {"vocab_size": int(size)} | {"text_config": {"vocab_size": int(size)}}:
+            return size
+    return None
+
+
+def has_chat_template(model: Path) -> bool:
+    in_config = "chat_template" in _json_object(model / "tokenizer_config.json")
+    return in_config or any(model.glob("chat_template.*"))
+
+
 def _special_token(model: Path, *keys: str) -> int:
     config = _json_object(model / "config.json") | _json_object(model / GENERATION_CONFIG)
     for key in keys:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from vllm_series.checks.steps.run import Run
 from vllm_series.report import results
-from vllm_series.report.results import Accuracy, Case, Status, Step, StepKind
+from vllm_series.report.results import Accuracy, Case, Speed, Status, Step, StepKind
 
 
 class Result(Struct, frozen=True):
@@ -22,6 +22,7 @@ class Result(Struct, frozen=True):
     accuracy: Accuracy | None = None
     left_out: dict[str, str] = {}
     excused: bool = False
+    speed: Speed | None = None
 
     @classmethod
     def nothing_to_do(cls, why: str, cases: Sequence[Case] = ()) -> "Result":
