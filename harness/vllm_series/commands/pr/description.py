@@ -8,9 +8,10 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from vllm_series.commands.pr import rules
+from vllm_series.commands.pr import markdown, rules
 from vllm_series.commands.pr.evidence import Evidence
-from vllm_series.patchfiles import trailers
+from vllm_series.patchfiles import series, trailers
+from vllm_series.report import speed
 from vllm_series.report import text as report_text
 from vllm_series.report.results import Case, error_line, tally
 from vllm_series.system import cache
@@ -68,24 +69,9 @@ class Submission:
         ]
 
 
-def _plain(text: str) -> str:
-    """Escape text so that Markdown does not show it as HTML, a heading or a checkbox."""
-    parts = re.split(r"(`[^`\n]+`)", text)
-    parts[::2] = [part.replace("<", "&lt;") for part in parts[::2]]
-    return re.sub(r"^( {0,3})(#|```|[-*] \[[ xX]\])", r"\1\\\2", "".join(parts), flags=re.MULTILINE)
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}text\n{text.rstrip()}\n{fence}"
-
-
 def _why(commit: Commit) -> str:
-    paragraphs = trailers.prose(commit.message).split("\n\n")
-    joined = [
-        p if re.search(r"^\s|^[-*\d]", p, re.MULTILINE) else " ".join(p.split()) for p in paragraphs
-    ]
-    return _plain("\n\n".join(joined)) or "**Missing:** the commit message does not say why."
+    prose = markdown.paragraphs(trailers.prose(commit.message))
+    return prose or "**Missing:** the commit message does not say why."
 
 
 def _failure(case: Case, tree: Path) -> str:
@@ -96,50 +82,67 @@ def _failure(case: Case, tree: Path) -> str:
     return text
 
 
+def _gains(submission: Submission) -> Iterator[str]:
+    found = submission.evidence
+    for commit in submission.patches.values():
+        if (slug := series.slug(commit.subject)) not in found.gaining:
+            continue
+        measures = found.speed.measures if found.speed else []
+        own = [one for one in measures if one.is_gain and one.patch == slug]
+        if found.speed and own:
+            lines = [f"{one.verdict}: {speed.sentence(one)}" for one in own]
+            where = f"{found.speed.model} on the backend {found.backend}"
+            title = f"Speed of the whole series against the release, with {where}:"
+            yield f"{markdown.plain(title)}\n\n" + markdown.fenced("\n".join(lines))
+        else:
+            subject = markdown.plain(commit.subject)
+            yield f'**Missing:** the gain of "{subject}" was not measured on this series.'
+
+
 def _result(submission: Submission) -> str:
     found = submission.evidence
     parts = []
     proof = found.proof
     failures = found.proof.failed_first
     if found.no_tests:
-        parts.append(f"**Missing:** no test was run, as {_plain(found.no_tests)}.")
+        parts.append(f"**Missing:** no test was run, as {markdown.plain(found.no_tests)}.")
     else:
         shown = "\n\n".join(_failure(case, submission.tree) for case in failures[:_MOST_FAILURES])
         count = f"{len(failures)} of the {len(proof.before)} cases fail"
         count += f"; the first {_MOST_FAILURES}" if len(failures) > _MOST_FAILURES else ""
         parts.append(
-            f"Without the change, {count}:\n\n{_fenced(shown)}"
+            f"Without the change, {count}:\n\n{markdown.fenced(shown)}"
             if failures
             else "**Missing:** no test was seen to fail without the change."
         )
-        parts.append(
-            f"With it, on commit {found.commit}:\n\n{_fenced(found.summary or 'no test ran')}"
-        )
+        summary = markdown.fenced(found.summary or "no test ran")
+        parts.append(f"With it, on commit {found.commit}:\n\n{summary}")
     if proof.upstream and proof.upstream.cases:
         parts.append(f"Existing tests that bear on the change: {proof.upstream.summary}.")
     elif not proof.docs_only:
         parts.append("**Missing:** no existing test was run.")
     if faults := [f"{case.id}: {error_line(case)}" for case in (*proof.flaws, *proof.broken)]:
-        parts.append("**The change breaks these:**\n\n" + _fenced("\n".join(faults)))
+        parts.append("**The change breaks these:**\n\n" + markdown.fenced("\n".join(faults)))
     if proof.linters:
         parts.append(f"Linters: {', '.join(f'{c.id} {c.outcome}' for c in proof.linters)}.")
     else:
-        parts.append(f"**Missing:** no linter was run. {_plain(found.no_linters)}".rstrip())
+        parts.append(f"**Missing:** no linter was run. {markdown.plain(found.no_linters)}".rstrip())
     for row in found.by_patch:
         if row.number in submission.patches and row.live:
             before = tally(row.live_before) if row.live_before else "not run"
             parts.append(
-                f'Live cases of "{_plain(row.subject)}", against a real server. On the unpatched '
-                f"release: {before}. With the whole series: {tally(row.live)}."
+                f'Live cases of "{markdown.plain(row.subject)}", against a real server. '
+                f"On the unpatched release: {before}. With the whole series: {tally(row.live)}."
             )
+    parts += _gains(submission)
     for accuracy in found.accuracy:
         lines = [
             report_text.headline(claim)
             + (f"\n  {report_text.figures(claim.paired)}" if claim.paired else "")
             for claim in accuracy.claims
         ]
-        title = _plain(f"Accuracy, lm_eval {accuracy.task} on {accuracy.model}:")
-        parts.append(f"{title}\n\n" + _fenced("\n".join(lines)))
+        title = markdown.plain(f"Accuracy, lm_eval {accuracy.task} on {accuracy.model}:")
+        parts.append(f"{title}\n\n" + markdown.fenced("\n".join(lines)))
     if not found.accuracy:
         parts.append("**Missing:** accuracy was not measured on this exact tree.")
     return "\n\n".join(parts)
@@ -149,15 +152,15 @@ def _sections(submission: Submission) -> dict[str, str]:
     chosen = submission.chosen
     found = submission.evidence
     headed = len(chosen) > 1
-    purpose = [(f"**{_plain(c.subject)}**\n\n" if headed else "") + _why(c) for c in chosen]
-    changes = [f"- {_plain(commit.subject)}" for commit in submission.patches.values()]
+    purpose = [(f"**{markdown.plain(c.subject)}**\n\n" if headed else "") + _why(c) for c in chosen]
+    changes = [f"- {markdown.plain(commit.subject)}" for commit in submission.patches.values()]
     changes.append(f"\nFiles: {', '.join(f'`{path}`' for path in found.proof.changed)}")
     details = [
-        _plain(f'"{submission.patches[number].subject}" is included because, {why}.')
+        markdown.plain(f'"{submission.patches[number].subject}" is included because, {why}.')
         for number, why in submission.needed.items()
     ]
     details += [
-        _plain(f'AI assistance was used for "{commit.subject}" ({"; ".join(declared)}).')
+        markdown.plain(f'AI assistance was used for "{commit.subject}" ({"; ".join(declared)}).')
         for commit in submission.patches.values()
         if (declared := trailers.ai_assistance(commit.message))
     ]
@@ -170,7 +173,7 @@ def _sections(submission: Submission) -> dict[str, str]:
     return {
         "Purpose": "\n\n".join(purpose),
         "Changes": "\n".join(changes),
-        "Test plan": _fenced(command) if found.tests else "",
+        "Test plan": markdown.fenced(command) if found.tests else "",
         "Test result": _result(submission),
         "Details": "\n\n".join(details),
     }
@@ -211,5 +214,5 @@ def render(submission: Submission, template: str) -> str:
     lines = page.split("\n")
     for line in sorted(inserts, reverse=True):
         lines[line:] = ["", inserts[line], "", "\n".join(lines[line:]).lstrip("\n")]
-    notices = "".join(f"{_plain(notice)}\n\n" for notice in submission.notices)
+    notices = "".join(f"{markdown.plain(notice)}\n\n" for notice in submission.notices)
     return notices + "\n".join(lines).strip() + "\n"

@@ -14,7 +14,7 @@ from vllm_series.checks.upstream.trial import Tried
 from vllm_series.commands.pr import rules
 from vllm_series.commands.pr.branch import GENERATED
 from vllm_series.report import results, store
-from vllm_series.report.results import Accuracy, Case, PatchResult, Status
+from vllm_series.report.results import Accuracy, Case, PatchResult, Speed, Status, StepKind
 from vllm_series.runtime import backends
 from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
@@ -35,6 +35,11 @@ class Evidence:
     accuracy: list[Accuracy] = field(default_factory=list)
     # The last report's row for each patch, if that run was on the series as it is now.
     by_patch: list[PatchResult] = field(default_factory=list)
+    # That report's speed and memory, with the backend on which they were measured.
+    speed: Speed | None = None
+    backend: str = ""
+    # The patches for which the pin declares a gain, by their slugs.
+    gaining: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -95,6 +100,9 @@ class Collector:
         report = store.load(self.checkout.project.report)
         if report and report.tree == self.checkout.git("rev-parse", "HEAD^{tree}"):
             found.by_patch = report.patches
+            step = None if report.rehearsal else report.first(StepKind.PERF)
+            found.speed, found.backend = step.speed if step else None, report.backend
+        found.gaining = {gain.patch for gain in pin.config.perf.gains}
         return found
 
     def _upstream_tests(self, tip: str) -> Tried | None:
