@@ -49,8 +49,10 @@ def pins_in(folder: Path) -> dict[str, Path]:
 
 def shipped_pin(version: str) -> Pin | None:
     """Return the pin that comes with the harness for this release, if there is one."""
+    # In a clone, the user's own pins lie beside ours.
+    is_ours = version in shipped_defaults().shipped
     folder = pins_in(SHIPPED / "patches").get(version)
-    return Pin.load(folder) if folder else None
+    return Pin.load(folder) if folder and is_ours else None
 
 
 def _migrated(pin: Pin) -> Pin:

@@ -1,9 +1,11 @@
 import os
+import shutil
 import subprocess
 import tomllib
 
 import pytest
 
+from vllm_series.pins import project
 from world import GENERATED, RELEASE, ROOT, World, make_sdist, upstream_clone, write
 
 
@@ -87,3 +89,20 @@ def test_the_pipeline_reports_once_for_each_release(tmp_path):
             [ROOT / "ci/report-release"], cwd=tmp_path, env=env | {"RELEASE": release}, check=True
         )
     assert (tmp_path / "issues").read_text() == "Series 1.0 on vLLM 2.0\nSeries 1.0 on vLLM 2.0.1\n"
+
+
+def test_a_pin_of_the_users_in_a_clone_is_not_taken_for_a_shipped_one(world, monkeypatch):
+    shutil.copy(ROOT / "patches/defaults.toml", world.root / "patches")
+    shutil.copytree(ROOT / "patches/0.35.0", world.root / "patches/0.35.0")
+    monkeypatch.setattr(project, "SHIPPED", world.root)
+    assert project.shipped_pin("0.35.0") and not project.shipped_pin("1.0")
+
+
+def test_rebase_keeps_the_build_tools_and_the_comments(tmp_path):
+    files = RELEASE | GENERATED | {"requirements/build.txt": "cmake\n", "setup.py": 'run("cmake")'}
+    world = World(tmp_path / "p", files)
+    mine = '# Why.\n[environments.cpu]\nfiles = ["requirements/build.txt"]\n'
+    world.replace(world.toml, "[environments.cpu]\n", mine)
+    world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", files))
+    assert "exclude" not in settings(world, "2.0")["environments"]["cpu"]
+    assert mine in (world.root / "patches/2.0/upstream.toml").read_text()

@@ -25,7 +25,13 @@ def retarget(document: Any, to: NewBase) -> str:
     tables = {"sdist" if isinstance(to.source, Download) else "git": to.source, "wheel": to.wheel}
     for name in ("sdist", "git", "wheel"):
         if source := tables.get(name):
-            document[name] = {k: v for k, v in msgspec.structs.asdict(source).items() if v}
+            # A table is changed in place, since it also holds the comment above the next one.
+            table = document.setdefault(name, {})
+            for key, value in msgspec.structs.asdict(source).items():
+                if value:
+                    table[key] = value
+                else:
+                    table.pop(key, None)
         else:
             document.pop(name, None)
     for spec in document.get("environments", {}).values():
@@ -87,11 +93,14 @@ def follow(document: Any, old: Release, release: Release) -> None:
 
 def _mend_requirements(spec: Any, release: Release) -> None:
     """Leave out, or replace, what the release's requirement files ask for and no index has."""
-    withdrawn = shipped_defaults().new_pin.withdrawn
+    defaults = shipped_defaults().new_pin
+    withdrawn = defaults.withdrawn
     asked = {f"{name}{wanted.specifier}" for name, wanted in release.versions.items()}
     overrides = [item for item in spec.pop("overrides", []) if item not in withdrawn.values()]
     overrides += [new for old, new in withdrawn.items() if old in asked]
-    exclude = sorted({*spec.get("exclude", []), *release.left_out_of_wheel(spec["files"])})
+    # No wheel asks for the tools that build it, and they must stay.
+    to_run = [name for name in spec["files"] if name not in defaults.build_requirements]
+    exclude = sorted({*spec.get("exclude", []), *release.left_out_of_wheel(to_run)})
     spec.update({k: v for k, v in (("exclude", exclude), ("overrides", overrides)) if v})
 
 
@@ -159,6 +168,9 @@ def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
     for table in () if ours_too else ("gate", "bench"):
         document.pop(table, None)
         document.update({table: own[table]} if table in own else {})
+    if not (before and old and old.config.perf == before.config.perf):
+        document.pop("perf", None)
+        document.update({"perf": own["perf"]} if "perf" in own else {})
     return document
 
 
