@@ -2,7 +2,11 @@
 
 import pytest
 
-from vllm_series.commands.bench.measure import Timing, in_turns
+from vllm_series.commands.bench import carrying
+from vllm_series.commands.bench.measure import Timing
+from vllm_series.system.errors import SeriesError
+from vllm_series.system.turns import in_turns
+from world import write
 
 
 def test_the_order_rotates_and_the_warm_up_is_not_kept():
@@ -24,3 +28,11 @@ def test_a_pins_script_is_run_on_both_trees(serving):
     row = next(x for x in serving.ok("bench", "--only=own").splitlines() if "the limit" in x)
     assert row.split()[-8:] == ["8", "s", "16", "s", "0.5", "0.5", "to", "0.5"]
     assert "Choose among" in serving.refused("bench", "--only=other", status=2)
+
+
+def test_a_patch_set_says_its_release_and_goes_to_the_next_minor_one(tmp_path):
+    write(tmp_path, {"sets/one/SOURCE": "someone/theirs patches 0a1b vLLM 0.19.1\r\n"})
+    assert [found.next_release for found in carrying.find(tmp_path)] == ["0.20.0"]
+    write(tmp_path, {"sets/two/SOURCE": "someone/theirs\n"})
+    with pytest.raises(SeriesError, match="two/SOURCE must end with the vLLM release"):
+        carrying.find(tmp_path)

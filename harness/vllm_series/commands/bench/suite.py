@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from vllm_series.commands.bench import checking, commands, serving
+from vllm_series.commands.bench import carrying, checking, commands, serving
 from vllm_series.commands.bench.measure import Timing
 from vllm_series.pins.project import Project
 from vllm_series.system import console, files
@@ -13,7 +13,7 @@ from vllm_series.system.errors import UsageError
 Benchmark = Callable[[Project, Path], list[Timing]]
 
 
-def _benchmarks(project: Project) -> dict[str, Benchmark]:
+def _benchmarks(project: Project, data: Path | None) -> dict[str, Benchmark]:
     scripts = {name: partial(serving.script, name) for name in project.pin.config.bench.scripts}
     return {
         "defaults": serving.defaults,
@@ -22,13 +22,15 @@ def _benchmarks(project: Project) -> dict[str, Benchmark]:
         "apply": commands.applying,
         "build": commands.building,
         "scale": commands.scaling,
+        "sets": partial(carrying.carrying, data),
         "check": checking.checking,
     }
 
 
-def measure(project: Project, only: str | None) -> list[Timing]:
-    known = _benchmarks(project)
-    names = [name.strip() for name in only.split(",")] if only else list(known)
+def measure(project: Project, only: str | None, data: Path | None = None) -> list[Timing]:
+    known = _benchmarks(project, data)
+    every = [name for name in known if data or name != "sets"]
+    names = [name.strip() for name in only.split(",")] if only else every
     if unknown := [name for name in names if name not in known]:
         raise UsageError(
             f"there is no benchmark {unknown[0]!r}", f"Choose among: {', '.join(known)}."
