@@ -1,0 +1,42 @@
+"""The series of the two newest releases are the same, patch for patch."""
+
+import re
+from collections import Counter
+
+import pytest
+from packaging.version import Version
+
+from vllm_series.patchfiles import series
+from vllm_series.pins.project import shipped_defaults
+from world import ROOT
+
+OLDER, NEWER = (
+    series.load(ROOT / "patches" / name)
+    for name in sorted(shipped_defaults().shipped, key=Version)[-2:]
+)
+# For each patch that differs, by its number: the reason.
+EXCEPTIONS = {
+    2: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
+    13: "0.34.0 has no Nemotron diffusion model, so only DiffusionGemma is mended.",
+    17: "The line of docs that it changes has one sentence less on 0.34.0.",
+}
+
+
+def essence(patch):
+    """Return its message, and the lines that it adds and removes, wherever in a file they are."""
+    message, _, diff = patch.data.decode().partition("\n---\n")
+    changes = Counter(re.findall(r"(?m)^[-+](?!--|\+\+).*\S", diff))
+    return patch.name, message.partition("\nSubject: ")[2], changes
+
+
+def test_both_have_as_many_patches():
+    assert len(OLDER) == len(NEWER) > 0
+
+
+@pytest.mark.parametrize("number", range(1, len(NEWER) + 1))
+def test_a_patch_is_the_same_in_both_unless_there_is_a_reason(number):
+    older, newer = essence(OLDER[number - 1]), essence(NEWER[number - 1])
+    if number in EXCEPTIONS:
+        assert older != newer, "it no longer needs its exception"
+    else:
+        assert older == newer
