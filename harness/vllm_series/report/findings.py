@@ -68,6 +68,10 @@ def _covered(report: Report) -> Iterator[str]:
 def _not_covered(report: Report) -> Iterator[str]:
     if not report.on_gpu:
         yield "a GPU"
+    if not any(step.accuracy for step in report.steps):
+        yield "accuracy"
+    if not report.first(StepKind.PERF):
+        yield "speed"
     cases = [case for step in report.steps for case in step.cases]
     if skipped := sum(case.outcome == Status.SKIPPED for case in cases):
         yield console.count(skipped, "skipped case")
@@ -77,10 +81,6 @@ def _not_covered(report: Report) -> Iterator[str]:
     total = sum(reach.statements for reach in reaches)
     if missed := total - sum(reach.executed for reach in reaches):
         yield f"{missed} of the {total} new statements"
-    if not any(step.accuracy for step in report.steps):
-        yield "accuracy"
-    if not report.first(StepKind.PERF):
-        yield "speed"
 
 
 def coverage(report: Report) -> str:
