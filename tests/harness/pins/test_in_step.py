@@ -19,6 +19,7 @@ EXCEPTIONS = {
     2: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
     13: "0.34.0 has no Nemotron diffusion model, so only DiffusionGemma is mended.",
     17: "The line of docs that it changes has one sentence less on 0.34.0.",
+    **dict.fromkeys((23, 27, 28), "One function of 0.34.0 already has a variable named tracker."),
 }
 
 
