@@ -16,6 +16,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - run: make test
+      - run: make test ONLY=walk
 
   check:
     runs-on: ubuntu-24.04

@@ -23,9 +23,11 @@ def _checks(only: str | None, *, quick: bool) -> list[tuple[str, ...]]:
         tests += ("-m", "not slow")
     if only is None:
         return [*_LINTERS, tests] if quick else [*_LINTERS, ("mypy",), tests]
+    if only == "walk":  # It builds vLLM, so it runs only when it is named.
+        return [("pytest", "-q", str(SHIPPED / "tests" / "test_walk.py"))]
     rooms = sorted({path.parent.name for path in _TESTS.glob("*/test_*.py")})
     if only not in rooms:
-        raise UsageError(f"there is no room {only!r}", f"Choose among: {', '.join(rooms)}.")
+        raise UsageError(f"there is no room {only!r}", f"Choose among: {', '.join(rooms)}, walk.")
     return [(*tests, str(_TESTS / only))]
 
 
