@@ -106,3 +106,12 @@ def test_rebase_keeps_the_build_tools_and_the_comments(tmp_path):
     world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", files))
     assert "exclude" not in settings(world, "2.0")["environments"]["cpu"]
     assert mine in (world.root / "patches/2.0/upstream.toml").read_text()
+
+
+def test_a_tool_in_an_environment_of_its_own_keeps_its_version(tmp_path):
+    files = RELEASE | {"requirements-test.txt": "lm-eval==0.4.4\n"}
+    world = World(tmp_path / "p", files)
+    mine = '[environments.eval]\npackages = ["lm-eval==0.4.13"]\n[environments.cpu]'
+    world.replace(world.toml, "[environments.cpu]", mine)
+    world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", files))
+    assert settings(world, "2.0")["environments"]["eval"]["packages"] == ["lm-eval==0.4.13"]

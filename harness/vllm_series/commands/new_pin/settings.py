@@ -78,7 +78,8 @@ def follow(document: Any, old: Release, release: Release) -> None:
             spec["files"] = list(filter(None, map(release.locate, spec["files"])))
             _mend_requirements(spec, release)
         for index, package in enumerate(spec.get("packages", [])):
-            if (updated := _updated(str(package), old, release)) != package:
+            updated = _updated(str(package), old, release, must_agree=bool(spec.get("files")))
+            if updated != package:
                 console.say(f"{package} is now {updated}")
                 spec["packages"][index] = updated
     unit = document.get("unit", {})
@@ -112,16 +113,19 @@ def _mention(kind: str, names: list[str]) -> None:
         )
 
 
-def _updated(package: str, old: Release, release: Release) -> str:
-    """A version that came from the old release follows the new one. The user's own choice stays,
-    unless the new release rules it out."""
+def _updated(package: str, old: Release, release: Release, *, must_agree: bool) -> str:
+    """A version that came from the old release follows the new one. The user's own choice stays.
+
+    With `must_agree`, the package is installed together with the release's own requirements.
+    A choice that those rule out then follows too.
+    """
     try:
         ours = Requirement(package)
     except InvalidRequirement:
         return package
     was, now = (source.versions.get(name_of(package)) for source in (old, release))
     exact = [part.version for part in ours.specifier if part.operator == "=="]
-    ruled_out = bool(now and exact and not now.specifier.contains(exact[0]))
+    ruled_out = bool(must_agree and now and exact and not now.specifier.contains(exact[0]))
     if ours.specifier and (ruled_out or (was and was.specifier == ours.specifier)):
         ours.specifier = now.specifier if now else type(ours.specifier)()
         return str(ours)
