@@ -71,6 +71,9 @@ def added(body):
         (added("return (1"), "vllm/engine.py"),
         (added("return dict(a=1, a=2)"), "vllm/engine.py:18"),
         (added("return undefined_name"), "undefined_name"),
+        (added("def inner(a: Unquoted): ..."), "Unquoted"),
+        (added("@load\n    def route(a: 'ReadByTheDecorator'): ..."), "ReadByTheDecorator"),
+        (added("class Data:\n        field: 'ReadByPydantic'"), "ReadByPydantic"),
         (added("return config.no_such_field"), "no_such_field"),
         (added("from vllm.nowhere import thing"), "vllm.nowhere"),
         (added("from vllm.config import absent"), "absent"),
@@ -93,6 +96,7 @@ def test_a_flaw_is_found_and_traced_to_its_patch(flaws_of, files, said):
     [
         "return config.capped(config.limit)",
         "import a_library_that_is_not_here",
+        "def inner(a: 'NeverRead[int]' = 1) -> 'Nor': ...",
         "return config.extra if hasattr(config, 'extra') else 0",
         "config.extra = 1\n    return config.extra",
         "try:\n        from vllm import compiled\n    except ImportError:\n        pass",

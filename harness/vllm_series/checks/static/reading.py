@@ -77,6 +77,20 @@ def _is_guarded(nodes: Sequence[ast.AST], rule: Rule, name: str, line: int) -> b
     return False
 
 
+def _is_never_read(nodes: Sequence[ast.AST], name: str) -> bool:
+    """Whether a line has the name only in quotes, in a function's signature.
+
+    Python does not evaluate that. A decorator may, as those of the server's routes do.
+    """
+    function = next((n for n in reversed(nodes) if isinstance(n, source.Function)), None)
+    if not function or function.decorator_list:
+        return False
+    if any(isinstance(node, ast.Name) and node.id == name for node in nodes):
+        return False
+    hints = [function.returns, *(n.annotation for n in nodes if isinstance(n, ast.arg))]
+    return any(hint in nodes and name in ast.unparse(hint) for hint in filter(None, hints))
+
+
 class Reading:
     def __init__(self, tree: Git, python: str) -> None:
         """Read the scratch `tree` as it stands. It must stay so while this is used."""
@@ -146,6 +160,8 @@ class Reading:
             name = re.findall(pattern, before)[0]
         nodes = _around(files.module(found.path), line)
         if _is_guarded(nodes, found.rule, name, line):
+            return None
+        if found.rule is Rule.NAME and _is_never_read(nodes, name):
             return None
         if found.rule in _IMPORTS and not self._lacks_import(found.path, found.rule, name, nodes):
             return None
