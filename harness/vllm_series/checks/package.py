@@ -18,6 +18,7 @@ class Sources:
     def __init__(self, texts: Mapping[str, bytes]) -> None:
         self.texts = texts
         self._parsed: dict[str, ast.Module] = {}
+        self._mentions: dict[tuple[str, str], list[str]] = {}
 
     @classmethod
     def read(cls, tree: Path, paths: Iterable[str]) -> "Sources":
@@ -42,6 +43,11 @@ class Sources:
 
     def mentioning(self, name: str, pattern: str = r"\b{}\b") -> list[str]:
         """Return the files that have `name` as a word, or in place of {} in `pattern`."""
+        if (name, pattern) not in self._mentions:
+            self._mentions[name, pattern] = self._search(name, pattern)
+        return self._mentions[name, pattern]
+
+    def _search(self, name: str, pattern: str) -> list[str]:
         plain = name.encode(errors="replace")
         word = re.escape(plain)
         # A search that starts with plain text is many times quicker, so that one goes first.
