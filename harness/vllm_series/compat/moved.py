@@ -154,11 +154,11 @@ class _Importer:
         released = module.__name__.removeprefix(f"{_PACKAGE}.")
         homes = MOVED[released]
         if len(homes) == 1:
-            sys.modules[module.__name__] = today = import_module(f"{_PACKAGE}.{homes[0]}")
-            for old, new in RENAMED.get(released, {}).items():
-                setattr(today, old, getattr(today, new))
+            module = sys.modules[f"{_PACKAGE}.{released}"] = import_module(f"{_PACKAGE}.{homes[0]}")
         else:
             _look_elsewhere(module, homes)
+        for old, new in RENAMED.get(released, {}).items():
+            setattr(module, old, getattr(module, new))
 
 
 def install() -> None:
