@@ -225,6 +225,8 @@ class Config(Strict, frozen=True):
     bench: Bench = Bench()
     static: Static = Static()
     perf: Perf = Perf()
+    # For each file in the pin's folder that holds an RFC, the slugs of the patches that need it.
+    rfcs: dict[str, list[str]] = {}
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):

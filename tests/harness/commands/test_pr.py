@@ -176,3 +176,10 @@ def test_the_description_is_ready_to_send_but_for_what_is_marked(world, tmp_path
     text = description(world)
     assert "PLEASE" not in text and "Purpose\n---\n\nIt was too high." in text
     assert "**Missing:** say why this does not duplicate" in text
+
+
+def test_an_rfc_is_named_only_for_the_patches_that_need_it(series):
+    with series.toml.open("a") as toml:
+        toml.write('[rfcs]\n"idea.md" = ["describe-it"]\n')
+    assert "RFC" not in series.ok("pr", "--patch=1")
+    assert f"open the RFC in {series.pin / 'idea.md'}" in series.ok("pr", "--patch=2")

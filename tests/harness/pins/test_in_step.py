@@ -7,6 +7,7 @@ import pytest
 from packaging.version import Version
 
 from vllm_series.patchfiles import series
+from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
 from world import ROOT
 
@@ -41,3 +42,12 @@ def test_a_patch_is_the_same_in_both_unless_there_is_a_reason(number):
         assert older != newer, "it no longer needs its exception"
     else:
         assert older == newer
+
+
+@pytest.mark.parametrize("name", shipped_defaults().shipped)
+def test_a_shipped_pin_names_only_patches_that_it_has(name):
+    pin = Pin.load(ROOT / "patches" / name)
+    slugs = {patch.name[5:].removesuffix(".patch") for patch in series.load(pin.folder)}
+    named = {declared.patch for declared in pin.config.perf.declared}
+    assert named.union(*pin.config.rfcs.values()) <= slugs
+    assert all((pin.folder / file).is_file() for file in pin.config.rfcs)

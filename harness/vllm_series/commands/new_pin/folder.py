@@ -49,13 +49,13 @@ def from_shipped(ours: Pin, old: Pin | None, to: NewBase, folder: Path, cases: l
     if same_source:
         to = NewBase(to.version, to.source, ours.config.wheel)
     files.write(folder / FILE_NAME, settings.retarget(document, to))
-    made = Pin.load(folder).config.environments
+    made = Pin.load(folder).config
     stale = [
         f"{name}.lock"
         for name, spec in ours.config.environments.items()
-        if spec != made[name] or (spec.files and not same_source)
+        if spec != made.environments[name] or (spec.files and not same_source)
     ]
-    _copy_files(ours, folder, stale)
+    _copy_files(ours, folder, [*stale, *(ours.config.rfcs.keys() - made.rfcs.keys())])
 
 
 def derive(old: Pin, to: NewBase, folder: Path) -> Pin:

@@ -172,9 +172,10 @@ def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
     for table in () if ours_too else ("gate", "bench"):
         document.pop(table, None)
         document.update({table: own[table]} if table in own else {})
-    if not (before and old and old.config.perf == before.config.perf):
-        document.pop("perf", None)
-        document.update({"perf": own["perf"]} if "perf" in own else {})
+    for table in ("perf", "rfcs"):
+        if table not in own or own[table] != inherited.get(table):
+            document.pop(table, None)
+            document.update({table: own[table]} if table in own else {})
     return document
 
 

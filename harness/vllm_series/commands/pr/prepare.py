@@ -11,6 +11,7 @@ from vllm_series.checkout.state import Checkout
 from vllm_series.commands.pr import branch, description, evidence, identity, rules
 from vllm_series.commands.pr.description import Submission
 from vllm_series.patchfiles import mailbox, series, trailers
+from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.report import results
 from vllm_series.runtime.runtime import BackendChoice
@@ -114,7 +115,7 @@ def make(
         if clone:
             quiet = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
             clone("fetch", *quiet, "--no-prune", tree.path, f"refs/heads/{name}:refs/heads/{name}")
-        left_to_do = _left_to_do(submission, tree, target)
+        left_to_do = [*_rfcs(project.pin, submission), *_left_to_do(submission, tree, target)]
     return PullRequest(submission, name, output.folder, upstream, changes, left_to_do)
 
 
@@ -171,6 +172,15 @@ def _write(
             path.rename(keep / path.name)
         for path in sorted(stage.iterdir(), key=lambda p: p.suffix != ".bundle"):
             path.rename(folder / path.name)
+
+
+def _rfcs(pin: Pin, submission: Submission) -> list[str]:
+    slugs = {series.slug(commit.subject) for commit in submission.patches.values()}
+    return [
+        f"First open the RFC in {pin.folder / name} as an issue, and link to it in PR.md."
+        for name, patches in pin.config.rfcs.items()
+        if slugs & set(patches)
+    ]
 
 
 def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
