@@ -169,11 +169,12 @@ def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
         live.setdefault("traits", []).extend(more)
     document.update({key: own[key] for key in ("local_paths", "model") if key in own})
     ours_too = bool(old and before and (old.gate == before.gate or "accuracy" in own))
-    for table in () if ours_too else ("gate", "bench"):
-        document.pop(table, None)
-        document.update({table: own[table]} if table in own else {})
+    # These tables are about our series. A pin that did not have ours gets its own, or none.
+    had_ours = dict.fromkeys(("gate", "bench"), ours_too)
     for table in ("perf", "rfcs"):
-        if table not in own or own[table] != inherited.get(table):
+        had_ours[table] = table in own and own[table] == inherited.get(table)
+    for table, keeps_ours in had_ours.items():
+        if not keeps_ours:
             document.pop(table, None)
             document.update({table: own[table]} if table in own else {})
     return document
