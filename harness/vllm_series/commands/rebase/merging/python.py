@@ -11,7 +11,7 @@ from vllm_series.checks import source
 from vllm_series.commands.rebase.merging.edits import lines_of
 from vllm_series.system.git import encode
 
-_DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_DEFINITION = source.Function | ast.ClassDef
 _JUMP = ast.Return | ast.Raise | ast.Continue | ast.Break
 _NO_CODE = (tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT)
 
