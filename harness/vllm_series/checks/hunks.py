@@ -34,7 +34,7 @@ class Need(StrEnum):
     NEEDED = "needed"
     BY_NAME = "caught only by an import or name error"
     UNNEEDED = "no test needs it"
-    WORDING = "comments, docstrings, help text or types"
+    WORDING = "comments, docstrings, help text, types or a dropped import"
 
 
 @dataclass

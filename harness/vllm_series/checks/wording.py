@@ -9,6 +9,7 @@ from vllm_series.system.git import decode
 _C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".rs")
 _C_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*")', re.DOTALL)
 _TYPING_MODULES = ("typing", "typing_extensions", "collections.abc")
+_Import = ast.Import | ast.ImportFrom
 
 
 def is_documentation(path: str) -> bool:
@@ -47,10 +48,15 @@ class _WithoutTypes(_WithoutWording):
         return None if for_types else self.generic_visit(node)
 
 
+def _bound(alias: ast.alias) -> str:
+    """Return the name that an import gives to the module that has it."""
+    return alias.asname or alias.name.partition(".")[0]
+
+
 def _imported(tree: ast.AST) -> dict[str, str]:
-    """Return, by name, where each of a module's `from` imports is from."""
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
-    return {a.asname or a.name: node.module or "" for node in imports for a in node.names}
+    """Return, by name, the module that each import is from."""
+    imports = (node for node in ast.walk(tree) if isinstance(node, _Import))
+    return {_bound(a): getattr(node, "module", a.name) for node in imports for a in node.names}
 
 
 def _names(tree: ast.AST) -> set[str]:
@@ -58,7 +64,10 @@ def _names(tree: ast.AST) -> set[str]:
 
 
 def same_code(path: str, first: bytes, second: bytes, *, ignore_types: bool = False) -> bool:
-    """Whether two versions of a file differ only in layout, comments, docstrings and help text."""
+    """Whether two versions of a file differ only in layout, comments, docstrings and help text.
+
+    With `ignore_types`, they may also differ in annotations, and `second` may lack unused imports.
+    """
     suffix = PurePosixPath(path).suffix
     if suffix in _C_LIKE:
         one, other = (_C_COMMENT_OR_STRING.sub(r"\1", decode(x)).split() for x in (first, second))
@@ -72,16 +81,16 @@ def same_code(path: str, first: bytes, second: bytes, *, ignore_types: bool = Fa
     mentioned = {name for tree in trees for name in _names(tree)}
     trees = [(_WithoutTypes if ignore_types else _WithoutWording)().visit(tree) for tree in trees]
     if ignore_types:
+        used = _names(trees[0]) | _names(trees[1])
+        dropped = _imported(trees[0]).keys() - _imported(trees[1]).keys()
         for tree in trees:
             from_typing = {n for n, origin in _imported(tree).items() if origin in _TYPING_MODULES}
-            _drop_imports(tree, (mentioned | from_typing) - _names(trees[0]) - _names(trees[1]))
+            _drop_imports(tree, (mentioned | from_typing | dropped) - used)
     return ast.dump(trees[0]) == ast.dump(trees[1])
 
 
 def _drop_imports(tree: ast.Module, names: set[str]) -> None:
     for node in tree.body:
-        if isinstance(node, ast.ImportFrom):
-            node.names = [
-                alias for alias in node.names if (alias.asname or alias.name) not in names
-            ]
-    tree.body = [n for n in tree.body if not isinstance(n, ast.ImportFrom) or n.names]
+        if isinstance(node, _Import):
+            node.names = [alias for alias in node.names if _bound(alias) not in names]
+    tree.body = [node for node in tree.body if not isinstance(node, _Import) or node.names]

@@ -119,7 +119,7 @@ def _hunks(found: dict[int, list[JudgedHunk]]) -> list[str]:
     from vllm_series.checks.hunks import Need
 
     console.out("")
-    header = ("#", "Needed", "Only an import or name error", "Not needed", "Wording or types")
+    header = ("#", "Needed", "Only an import or name error", "Not needed", "Left out")
     counts = [
         (n, *(sum(h.need == need for h in hunks) for need in Need)) for n, hunks in found.items()
     ]

@@ -120,3 +120,17 @@ def test_a_hunk_without_which_a_test_never_ends_is_needed(world, monkeypatch):
     found = prove.run(Project.open(world.root), "2", None, each_hunk=True).hunks[2]
     assert [hunk.need for hunk in found] == ["needed", "needed"]
     assert found[0].test == "a test that no longer ends"
+
+
+@pytest.mark.parametrize("line", ["import math", "from math import floor"])
+def test_dropping_an_import_needs_no_test_but_adding_one_does(world, line):
+    def parts(first, last):
+        return {"vllm/parts.py": f"{first}\n" + "pass\n" * 8 + f"{last}\n"}
+
+    test = "from vllm import parts\n\n\ndef test_it():\n    assert parts.A == {}\n".format
+    world.commit("Start", parts(line, "A = 1"))
+    world.commit("Drop", parts("", "A = 2") | {"tests/test_parts.py": test(2)})
+    world.commit("Add", parts(f"{line}  # noqa: F401", "A = 3") | {"tests/test_parts.py": test(3)})
+    found = prove.run(Project.open(world.root), "2,3", None, each_hunk=True).hunks
+    assert [hunk.need for hunk in found[2]] == [hunks.Need.WORDING, hunks.Need.NEEDED]
+    assert [hunk.need for hunk in found[3]] == [hunks.Need.UNNEEDED, hunks.Need.NEEDED]
