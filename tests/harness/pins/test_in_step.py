@@ -11,16 +11,14 @@ from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
 from world import ROOT
 
-OLDER, NEWER = (
-    series.load(ROOT / "patches" / name)
-    for name in sorted(shipped_defaults().shipped, key=Version)[-2:]
-)
+FOLDERS = [ROOT / "patches" / name for name in sorted(shipped_defaults().shipped, key=Version)[-2:]]
+OLDER, NEWER = map(series.load, FOLDERS)
 # For each patch that differs, by its number: the reason.
 EXCEPTIONS = {
-    2: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
+    5: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
     13: "0.34.0 has no Nemotron diffusion model, so only DiffusionGemma is mended.",
-    17: "The line of docs that it changes has one sentence less on 0.34.0.",
-    **dict.fromkeys((23, 27, 28), "One function of 0.34.0 already has a variable named tracker."),
+    19: "The line of docs that it changes has one sentence less on 0.34.0.",
+    **dict.fromkeys((28, 31, 32), "One function of 0.34.0 already has a variable named tracker."),
 }
 
 
@@ -42,6 +40,18 @@ def test_a_patch_is_the_same_in_both_unless_there_is_a_reason(number):
         assert older != newer, "it no longer needs its exception"
     else:
         assert older == newer
+
+
+def test_both_have_the_same_scripts_and_prose():
+    older, newer = (
+        {
+            f.relative_to(folder): f.read_bytes()
+            for f in folder.rglob("*")
+            if f.suffix in (".py", ".md")
+        }
+        for folder in FOLDERS
+    )
+    assert older == newer != {}
 
 
 @pytest.mark.parametrize("name", shipped_defaults().shipped)
