@@ -1,4 +1,7 @@
-"""Saving a checkout's work before FORCE=1 overwrites it."""
+"""Saving a checkout's work before FORCE=1 overwrites it.
+
+The backup is a commit. Its tree is the work tree, and its parents are HEAD and the index.
+"""
 
 import tempfile
 import time

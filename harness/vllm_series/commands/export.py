@@ -1,4 +1,8 @@
-"""The `export` command: writing the checkout's commits back to the pin's folder."""
+"""The `export` command: writing the checkout's commits back to the pin's folder.
+
+The new files are first applied to a scratch copy. Nothing is written unless every tree, author,
+date and message comes back the same. A file whose patch has not changed keeps its bytes.
+"""
 
 from msgspec.structs import replace
 

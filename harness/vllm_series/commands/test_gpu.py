@@ -1,4 +1,8 @@
-"""The `test-gpu` command. With a CPU backend it is a rehearsal."""
+"""The `test-gpu` command. With a CPU backend it is a rehearsal.
+
+A rehearsal runs each further engine over the pin's test executor, which computes on the CPU.
+No threshold that was measured on a CPU applies to it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

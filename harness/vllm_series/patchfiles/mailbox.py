@@ -1,4 +1,8 @@
-"""Between patch files and commits. Both directions work on objects alone, with no work tree."""
+"""Between patch files and commits. Both directions work on objects alone, with no work tree.
+
+Applying is `git am -k`, except that an offset is an error and the committer is fixed. So the same
+patches give the same commit ids anywhere, and a bad patch never touches a work tree.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Choosing a backend, and building a tree with it."""
+"""Choosing a backend, and building a tree with it.
+
+A backend's recipe is a function from a `Job` to a cached folder whose vllm/ completes the tree's.
+"""
 
 from pathlib import Path
 

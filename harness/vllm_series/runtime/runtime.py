@@ -1,4 +1,8 @@
-"""A source tree that is ready to run, and the variables and arguments with which to run it."""
+"""A source tree that is ready to run, and the variables and arguments with which to run it.
+
+The tree is not installed. It goes first on PYTHONPATH, and its dist-info lives in the cache. So all
+trees of a pin share one environment, and an edit to Python needs no build.
+"""
 
 import itertools
 import math

@@ -1,4 +1,8 @@
-"""Finding the first patch at which a comparison of the gate fails."""
+"""Finding the first patch at which a comparison of the gate fails.
+
+Uncommitted changes count as one last patch. It steps over the change that a comparison declares,
+and over a patch at which the server does not start.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

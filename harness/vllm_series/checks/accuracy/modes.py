@@ -1,4 +1,9 @@
-"""The ways in which the gate asks a server to continue a prompt. docs/accuracy.md lists them."""
+"""The ways in which the gate asks a server to continue a prompt.
+
+Six built-in prompts, or the user's, are continued greedily, at the server's defaults, and with
+top-k, top-p and the penalties together. Short prompts then try each setting alone. For a
+penalty, a bias forces one token at every place, so that both servers continue the same text.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Any of lm_eval's own tasks, or a user's, by name. tasks.py has the three that we define."""
+"""Any of lm_eval's own tasks, or a user's, by name. tasks.py has the three that we define.
+
+A task of log likelihoods uses the server as its tokenizer, and the likelihoods are compared as
+well as the answers. For a perplexity, a document's score is its log likelihood.
+"""
 
 import tempfile
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""The gate's claims about lm_eval's scores: no harm, an expected drop, and absolute thresholds."""
+"""The gate's claims about lm_eval's scores: no harm, an expected drop, and absolute thresholds.
+
+A baseline is too low to judge if it is within the margin of zero, or if losing every right answer
+would not be significant. A noisy release's answers are never saved, so no run inherits their luck.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

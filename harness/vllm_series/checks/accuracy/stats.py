@@ -1,4 +1,10 @@
-"""Statistics of two runs over the same documents. docs/accuracy.md explains the method."""
+"""Statistics of two runs over the same documents.
+
+Only answers that were lost or gained carry information, so pairing needs far fewer documents than
+comparing two scores. Tango's interval holds up when few answers differ. The smallest detectable
+drop takes twice the lesser of lost and gained as noise.
+tests/harness/checks/test_stats.py checks the false alarms and the power by seeded simulation.
+"""
 
 import math
 from collections.abc import Sequence

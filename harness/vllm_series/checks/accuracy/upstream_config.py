@@ -2,6 +2,9 @@
 
 Each release's test reads other keys, with other defaults and another rule for the tolerance. So
 those are taken from the source of that test, in the release that is being checked.
+
+As in upstream's offline run, the model's own sampling defaults do not apply to the scores.
+If a file's limit is too small to decide "no harm", that claim is only reported.
 """
 
 import ast

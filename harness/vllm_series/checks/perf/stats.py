@@ -1,4 +1,9 @@
-"""The ratio of two servers' costs, with its bounds. docs/speed.md explains the method."""
+"""The ratio of two servers' costs, with its bounds.
+
+The error is the larger of the spread within starts and that between them, with Student's t.
+At each look, a cost at the margin passes 1 time in 40.
+The chance of a false alarm, 1 in 20, is shared among the measures.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,13 @@
 """One state of a tree: which of ty's diagnostics are real there, and what ty cannot see.
 
 ty goes by declared types, and vLLM often does more than it declares. Each test here sets aside one
-way in which working code looks broken. docs/regressions.md lists them.
+way in which working code looks broken:
+
+- a use inside a `try` that catches that error, or in a function that asks `hasattr` for it;
+- a name in a quoted annotation of a function with no decorator, which Python never reads;
+- an attribute that a subclass or a mixin's other base defines, or that other code sets;
+- a module that the build makes, and anything in a third-party library;
+- under tests/, anything but syntax, names and imports, since tests use mocks.
 """
 
 import ast

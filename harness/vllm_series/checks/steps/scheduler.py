@@ -1,4 +1,9 @@
-"""Running a list of steps. This does the saving, timing and reporting for all of them."""
+"""Running a list of steps. This does the saving, timing and reporting for all of them.
+
+The steps after the build start together, and each of their workers waits for a slot, so no core is
+idle at the end of a step. The live tests go last, since their short cases fill the gaps.
+On a GPU, or with room for only one server, the steps run one by one.
+"""
 
 import itertools
 import re

@@ -1,4 +1,8 @@
-"""Upstream's rules for a pull request, read from the tree that it is for."""
+"""Upstream's rules for a pull request, read from the tree that it is for.
+
+The form of a title is from its workflow that checks titles, or else from its contributing guide.
+Its DCO file asks for a sign-off. The linters' versions are from its own lists of them.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Whether two changes that only touch can both be made. In doubt, the answer is no."""
+"""Whether two changes that only touch can both be made. In doubt, the answer is no.
+
+In Python, neither side may use a name that the other sets, upstream may not have changed a `return`
+or another jump, and each line must still run under the same conditions.
+In other code, neither side may add or remove a line.
+"""
 
 import ast
 from dataclasses import dataclass
