@@ -58,15 +58,22 @@ class Listing:
         first = plans[0]
         return [] if first.file else [api.step(first.model, first.args)]
 
-    def perf(self, patched_args: Sequence[str] = (), **closeness: float) -> StepSpec:
+    def perf(
+        self,
+        patched_args: Sequence[str] = (),
+        *,
+        margin: float | None = None,
+        seconds: float | None = None,
+    ) -> StepSpec:
         options = self.options
         plan = perf.PerfPlan(
             os.fspath(options.model or self.project.model),
             self.inputs.arguments(foreground.words(options.args or ())),
             self.inputs.arguments(foreground.words(patched_args)),
             prompts.load(Path(options.prompts)) if options.prompts else (),
+            margin=perf.MARGIN if margin is None else margin,
+            seconds=perf.SECONDS if seconds is None else seconds,
             bisect=options.bisect,
-            **closeness,
         )
         return perf.step(plan)
 

@@ -17,7 +17,4 @@ def run(
     seconds: float | None = None,
 ) -> Report:
     with check.begin(project, options) as listing:
-        closeness = {
-            k: v for k, v in {"margin": margin, "seconds": seconds}.items() if v is not None
-        }
-        return listing.run([listing.perf(patched_args or (), **closeness)])
+        return listing.run([listing.perf(patched_args or (), margin=margin, seconds=seconds)])
