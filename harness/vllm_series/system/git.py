@@ -1,11 +1,12 @@
 """Running git so that the user's config, hooks, locale and GIT_* variables change nothing."""
 
+import io
 import json
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -238,6 +239,13 @@ class Git:
     def read(self, revision: str, path: str) -> bytes | None:
         done = self.run("cat-file", "blob", f"{revision}:{path}", check=False)
         return done.stdout if done.returncode == 0 else None
+
+    def read_all(self, revision: str, paths: Sequence[str]) -> dict[str, bytes]:
+        """Return many files at once. Each must exist in `revision`."""
+        names = encode("".join(f"{revision}:{path}\n" for path in paths))
+        output = io.BytesIO(self.run("cat-file", "--batch=%(objectsize)", stdin=names).stdout)
+        # Each is its size on one line, then its content and a line end.
+        return {path: output.read(int(output.readline()) + 1)[:-1] for path in paths}
 
     def changed(self, old: str, new: str, *options: str) -> list[str]:
         return self.names("diff-tree", "-r", "--name-only", *options, old, new)

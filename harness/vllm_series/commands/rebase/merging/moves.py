@@ -47,10 +47,10 @@ class Moves:
 
     @cached_property
     def _changed(self) -> dict[str, str]:
-        """The Python files that upstream has changed, as the work tree has them."""
+        """The Python files that upstream has changed."""
         names = self.repo.changed(self.old, "HEAD", "--diff-filter=AM")
-        paths = {name: self.repo.path / name for name in names if name.endswith(".py")}
-        return {name: decode(path.read_bytes()) for name, path in paths.items() if path.is_file()}
+        modules = [name for name in names if name.endswith(".py") and "\n" not in name]
+        return {name: decode(text) for name, text in self.repo.read_all("HEAD", modules).items()}
 
     def _holding_most_of(self, function: str, header: str) -> list[str]:
         """This is only a quick sieve, since parsing a file is slow."""
