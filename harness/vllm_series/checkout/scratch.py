@@ -37,6 +37,12 @@ def tree(source: Git, path: Path, *, keep: bool = False) -> Iterator[Git]:
             files.remove(path)
 
 
+def keep_only(clone: Git, *patterns: str) -> None:
+    """Let later checkouts write only the files that match, since writing a whole tree is slow."""
+    clone("config", "core.sparseCheckout", "true")
+    files.write(clone.path / ".git/info/sparse-checkout", "\n".join(["!/*", *patterns]) + "\n")
+
+
 def switch(clone: Git, commit: str) -> None:
     """Make a scratch tree hold exactly `commit`, with nothing that an earlier test left behind."""
     clone("checkout", "-q", "--force", "--detach", commit)

@@ -19,6 +19,7 @@ class Sources:
         self.texts = texts
         self._parsed: dict[str, ast.Module] = {}
         self._mentions: dict[tuple[str, str], list[str]] = {}
+        self._holders: dict[bytes, list[str]] = {}
 
     @classmethod
     def read(cls, tree: Path, paths: Iterable[str]) -> "Sources":
@@ -53,12 +54,15 @@ class Sources:
         # A search that starts with plain text is many times quicker, so that one goes first.
         places = re.compile(word + rb"\b(?<!\w" + word + b")").finditer
         search = re.compile(pattern.encode().replace(b"{}", word)).search
-        return [
-            path
-            for path, text in self.texts.items()
-            if plain in text
-            and any(search(text, at.start() - _NEARBY, at.end() + _NEARBY) for at in places(text))
-        ]
+
+        def fits(text: bytes) -> bool:
+            return any(
+                search(text, at.start() - _NEARBY, at.end() + _NEARBY) for at in places(text)
+            )
+
+        if plain not in self._holders:
+            self._holders[plain] = [path for path, text in self.texts.items() if plain in text]
+        return [path for path in self._holders[plain] if fits(self.texts[path])]
 
     @cached_property
     def _classes(self) -> list[tuple[str, str, set[str]]]:

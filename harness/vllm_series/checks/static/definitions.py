@@ -1,8 +1,9 @@
 """What a file defines, and which of those things a change takes away from the rest of the tree."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from vllm_series.checks import source
 from vllm_series.checks.source import Function
@@ -49,6 +50,18 @@ def _class_signature(node: ast.ClassDef) -> _Signature:
     return _Signature(frozenset(fields) | bases, required)
 
 
+def _attributes_set(node: ast.AST) -> Iterator[str]:
+    """Yield each attribute that a method assigns to `self` or `cls`."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", None), ast.Store):
+            continue
+        match child:
+            case ast.Attribute(ast.Name("self" | "cls"), name):
+                yield name
+            case _:
+                yield from _attributes_set(child)
+
+
 def _within(node: ast.AST, owner: str) -> Iterator[tuple[Definition, _Signature]]:
     for child in ast.iter_child_nodes(node):
         match child:
@@ -57,10 +70,8 @@ def _within(node: ast.AST, owner: str) -> Iterator[tuple[Definition, _Signature]
                 yield from _within(child, child.name)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 yield Definition(owner, child.name), _signature(child)
-                for part in ast.walk(child):
-                    match part:
-                        case ast.Attribute(ast.Name("self" | "cls"), name, ast.Store()):
-                            yield Definition(owner, name), _Signature()
+                for name in _attributes_set(child):
+                    yield Definition(owner, name), _Signature()
             case ast.Name(name, ast.Store()):
                 yield Definition(owner, name), _Signature()
             case ast.alias():
@@ -69,13 +80,14 @@ def _within(node: ast.AST, owner: str) -> Iterator[tuple[Definition, _Signature]
                 yield from _within(child, owner)
 
 
-def of(module: ast.Module) -> dict[Definition, _Signature]:
-    return dict(_within(module, ""))
+@lru_cache(maxsize=256)  # Most files are the same in each commit that is read.
+def of(text: bytes | None) -> Mapping[Definition, _Signature]:
+    return dict(_within(source.parse(text), ""))
 
 
 def withdrawn(repo: Git, old: str, new: str, path: str) -> set[Definition]:
     """Return what `path` no longer defines, or defines so that an old call of it may not fit."""
-    before, after = (of(source.parse(repo.read(revision, path))) for revision in (old, new))
+    before, after = (of(repo.read(revision, path)) for revision in (old, new))
     return {
         definition
         for definition, signature in before.items()
@@ -86,7 +98,7 @@ def withdrawn(repo: Git, old: str, new: str, path: str) -> set[Definition]:
 
 def introduced(repo: Git, old: str, new: str, path: str) -> set[str]:
     """Return the names that `path` has gained: of its definitions, and of their arguments."""
-    before, after = (of(source.parse(repo.read(revision, path))) for revision in (old, new))
+    before, after = (of(repo.read(revision, path)) for revision in (old, new))
     names = set() if before else {source.stem(path)}
     for definition, signature in after.items():
         if definition not in before:

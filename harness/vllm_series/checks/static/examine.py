@@ -15,7 +15,7 @@ from vllm_series.checks.static.reading import Flaw, Reading
 from vllm_series.checks.static.ty import Rule
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.system import console, files
+from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
@@ -51,8 +51,16 @@ class Examiner:
                 gone.add(one)
         return paths, gone
 
-    def _flaws(self, now: Reading, paths: Collection[str], gone: set[Definition]) -> list[Flaw]:
-        found = now.flaws(now.diagnostics(paths))
+    def _flaws(
+        self, now: Reading, paths: Collection[str], gone: set[Definition], like: Sequence[Flaw] = ()
+    ) -> list[Flaw]:
+        """Return the flaws in `paths`. With `like`, those about other names may be left out."""
+        diagnostics = now.diagnostics(paths)
+        if like:  # Judging a diagnostic is slow.
+            clues = {text for flaw in like for text in (flaw.name, flaw.message)}
+            diagnostics = [one for one in diagnostics if any(c in one.message for c in clues)]
+            gone = {one for one in gone if one.name in clues}
+        found = now.flaws(diagnostics)
         seen = set(found)
         found += [flaw for one in gone for flaw in now.uses_of(one) if flaw not in seen]
         found = [flaw for flaw in found if flaw.name not in self.pin.config.static.accept]
@@ -81,7 +89,8 @@ class Examiner:
         paths = {flaw.path for flaw in found} | set(self.tree.changed(old, new, "--diff-filter=D"))
         for name in {flaw.name for flaw in found if flaw.rule in (Rule.ATTRIBUTE, Rule.MODULE)}:
             paths.update(before.package.mentioning(name)[:_MOST_PRECEDENTS])
-        known = self._flaws(before, [path for path in paths if path.endswith(".py")], withdrawn)
+        modules = [path for path in paths if path.endswith(".py")]
+        known = self._flaws(before, modules, withdrawn, like=found)
         # What the release does in any file is taken to work, or at least to be upstream's fault.
         usual = {flaw.message for flaw in known if flaw.rule not in (Rule.SYNTAX, Rule.NAME)}
         moved = {f.message for f in known if f.path not in now.package.texts}
@@ -95,12 +104,15 @@ class Examiner:
         gone: Collection[Definition] = (),
     ) -> list[tuple[int, Flaw]]:
         """Pair each flaw of the last commit with the number of the commit that brought it."""
+        if len(commits) == 1:
+            return [(1, flaw) for flaw in flaws]
         now = self._read(commits[-1])
         withdrawn = self._at_risk(base, commits[-1], now)[1] | set(gone)
 
         @cache
         def at(index: int) -> list[Flaw]:
-            return self._flaws(self._read(commits[index]), {flaw.path for flaw in flaws}, withdrawn)
+            paths = {flaw.path for flaw in flaws}
+            return self._flaws(self._read(commits[index]), paths, withdrawn, like=flaws)
 
         def first_with(flaw: Flaw) -> int:
             return bisect.bisect_left(range(len(commits) - 1), True, key=lambda n: flaw in at(n))
@@ -117,16 +129,18 @@ def _does_not_parse(path: Path) -> bool:
 
 
 @contextmanager
-def examiner(repo: Git, project: Project, temporary: Path | None = None) -> Iterator[Examiner]:
+def examiner(
+    repo: Git, project: Project, temporary: Path | None = None, *, within: str = ""
+) -> Iterator[Examiner]:
     """Yield an examiner for the commits and trees of `repo`.
 
     It works in the folder `temporary`, and then also sees commits that are made later.
     Otherwise it keeps a tree in the pin's work folder, so the caller must hold the pin's lock.
+    With `within`, it looks only at the files in that folder.
     """
     path = temporary or project.work / "trees" / "static"
     with scratch.tree(repo, path, keep=not temporary) as tree:
-        tree("config", "core.sparseCheckout", "true")
-        files.write(tree.path / ".git/info/sparse-checkout", "*.py\n*.pyi\n")
+        scratch.keep_only(tree, f"{within}/**/*.py", f"{within}/**/*.pyi")
         yield Examiner(tree, project.pin)
 
 

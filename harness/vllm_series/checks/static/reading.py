@@ -112,7 +112,7 @@ class Reading:
         return any(
             one.name == name and (classes is None or one.owner in classes)
             for path in sorted(paths, key=lambda path: len(self.package.texts[path]))
-            for one in definitions.of(self.package.module(path))
+            for one in definitions.of(self.package.texts[path])
         )
 
     def _is_set_from_outside(self, name: str) -> bool:

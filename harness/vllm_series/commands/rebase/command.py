@@ -52,6 +52,8 @@ def preview(project: Project, to: str, *, merge: bool = False) -> Rebased:
         tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
         scratch.tree(source, Path(folder, "vllm")) as repo,
     ):
+        if not merge:  # Only a merge works on files.
+            scratch.keep_only(repo)
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
         if checkout.exists and not checkout.synced.switching and not checkout.series_changed():
             commits = _old_series(checkout, repo)

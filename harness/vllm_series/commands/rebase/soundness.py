@@ -68,8 +68,8 @@ class Soundness:
         read = set(re.findall(r"\.([A-Za-z_]\w*)", "\n".join(re.findall(r"(?m)^\+.*", diff))))
         missing = read - set(self._grep(read, base.TAG, "--only-matching", "-h"))
         paths = (name.partition(":")[2] for name in self._grep(missing, tip, "-l"))
-        modules = (source.parse(self._repo.read(tip, path)) for path in paths)
-        return {one for module in modules for one in definitions.of(module) if one.name in missing}
+        texts = (self._repo.read(tip, path) for path in paths)
+        return {one for text in texts for one in definitions.of(text) if one.name in missing}
 
     def _grep(self, words: set[str], revision: str, *options: str) -> list[str]:
         if not words:
@@ -83,6 +83,6 @@ class Soundness:
 def examining(repo: Git, project: Project, commits: Sequence[Commit]) -> Iterator[Soundness]:
     with (
         tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
-        examine.examiner(repo, project, Path(folder, "vllm")) as examiner,
+        examine.examiner(repo, project, Path(folder, "vllm"), within=source.PACKAGE) as examiner,
     ):
         yield Soundness(repo, commits, examiner)
