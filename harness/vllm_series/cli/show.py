@@ -166,12 +166,13 @@ def new_pin(folder: Path) -> None:
     from vllm_series.pins.pin import Pin
     from vllm_series.runtime import backends
 
-    console.out(f"Made {folder}. Next, run {hints.of_new_pin('apply', folder)}.")
+    console.out(f"Made {folder}.")
     with hints.about_new_pin(folder):
         try:
             backends.default_backend(Pin.load(folder))
         except UsageError as error:
-            console.out(f"Note: {error}. {error.hint}")
+            console.out(f"\nNote: {error}.\n{error.hint}\n")
+        console.out(f"Next, run {hints.command('apply')}.")
 
 
 def audit(found: Audit, *, as_json: bool, strict: bool) -> None:

@@ -51,14 +51,17 @@ def default_backend(pin: Pin) -> str:
     if not (problem := gpu.why_unusable(backend)):
         return for_gpu
     if for_cpu is None:
+        gib = pin.environment(backend.environment).disk_gib
+        ways = [
+            f"try the next release: {hints.command('rebase', to='latest', dry_run=True)}",
+            f"pack the series for a server: {hints.command('overlay')}",
+            f"run unit tests, in {gib:g} GiB of disk: {hints.command('prove', backend=for_gpu)}",
+            "check everything, with a CPU build of your own: "
+            + hints.command("check", backend="installed", python="PATH"),
+        ]
         raise UsageError(
             f"pin {pin.name} has only a CUDA backend, and {problem}",
-            f"Without a GPU you can still run {hints.command('apply')}, "
-            f"{hints.command('rebase', to='latest', dry_run=True)} and {hints.command('overlay')}. "
-            f"{hints.command('prove', backend=for_gpu)} installs "
-            f"{pin.environment(backend.environment).disk_gib:g} GiB and runs the unit tests that "
-            "need no GPU. With a CPU build of this release installed, "
-            f"{hints.command('check', backend='installed', python='PATH')} checks everything.",
+            f"Without a GPU you can still:{console.bullets(ways)}",
         )
     if gpu.find():
         console.warn(f"using the CPU, because {problem}")

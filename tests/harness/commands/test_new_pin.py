@@ -17,7 +17,9 @@ def test_init_takes_an_sdist_and_leaves_out_what_upstreams_wheel_does(world, tmp
     cards()
     files = {"requirements/cuda.txt": "pluggy\nhuge-cubin==1\n", "setup.py": 'skip("huge-cubin")'}
     sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", RELEASE | GENERATED | files)
-    assert "Without a GPU you can still run" in world.ok("init", "--version", sdist)
+    said = world.ok("init", "--version", sdist)
+    assert "Without a GPU you can still:" in said
+    assert max(line.count("`") for line in said.splitlines()) == 2, "one command a line"
     assert settings(world, "2.0")["environments"]["cuda"]["exclude"] == ["huge-cubin"]
     assert [path.name for path in world.root.glob("patches/2.0/*")] == ["upstream.toml"]
     assert "with 0 patches" in world.ok("apply", "--pin", "2.0")
