@@ -1,12 +1,17 @@
 """Choosing upstream's tests, and telling the series' failures from all the others."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from serving_world import SERVING_RELEASE, ServingWorld
 from vllm_series.checks.steps import unit_tests, upstream_tests
 from vllm_series.checks.upstream import choice
+from vllm_series.checks.upstream.runner import Runner, WantedFile
 from vllm_series.commands import check
 from vllm_series.commands.check_options import Options
+from vllm_series.pins.defaults import Budget
 from vllm_series.report import findings
 from vllm_series.system.git import Git
 from world import ROOT, commit, write
@@ -54,6 +59,13 @@ def test_fails_only_once():
     was_run = mark.exists()
     mark.touch()
     assert was_run
+"""
+LAZY = """import sys
+
+
+def test_it():
+    assert ("tomlkit" in sys.modules) is {}
+    import tomlkit
 """
 OTHERS = {f"tests/other/test_{n}.py": "def test_it():\n    assert 1\n" for n in range(9)}
 
@@ -130,3 +142,18 @@ def test_a_patch_that_nothing_reached_is_named_with_its_lines(serving):
     assert (
         "No test and no probe reached patch 2" in (serving.work / "report/report.html").read_text()
     )
+
+
+def run_files(tmp_path, files, **budget):
+    """Runs test files with the harness's own Python, which has pytest."""
+    write(tmp_path, files)
+    runtime = SimpleNamespace(tree=str(tmp_path), python=sys.executable, on_gpu=False, slots="")
+    runtime.test_environ = lambda: {"PYTHONPATH": str(tmp_path)}
+    wanted = list(map(WantedFile, files))
+    return Runner(".", [], {}).run(runtime, wanted, Budget(**budget), tmp_path / "run.log")
+
+
+def test_a_library_that_one_file_imports_as_it_runs_is_there_for_the_next(tmp_path):
+    files = {"tests/test_a.py": LAZY.format(False), "tests/test_b.py": LAZY.format(True)}
+    tally = run_files(tmp_path, files, per_test=10)
+    assert [ran.outcome for ran in tally.tests.values()] == ["passed", "passed"]

@@ -2,6 +2,7 @@
 
 Each test file gets a process of its own, so that none can spoil, crash or hang another. This
 process imports what a file needs before it forks that one, so each module is imported only once.
+It also imports the libraries that the last file's tests turned out to need as they ran.
 """
 
 from __future__ import annotations
@@ -46,15 +47,29 @@ def _imports(root: Path, file: Path, seen: set[Path]) -> Iterator[str]:
                 yield from (f"{node.module}:{alias.name}" for alias in node.names)
 
 
-def _import_for(root: Path, file: Path, seen: set[Path]) -> None:
+def _list_of_libraries(job: dict[str, Any]) -> Path:
+    return Path(job["results"]).with_suffix(".libraries")
+
+
+def _note_libraries(job: dict[str, Any], known: set[str]) -> None:
+    """List the modules from outside the tree that have been imported, and are not `known`."""
+    new = {name: module for name, module in sys.modules.copy().items() if name not in known}
+    files = {name: str(getattr(module, "__file__", "")) for name, module in new.items()}
+    names = [name for name, file in files.items() if "-packages/" in file]
+    _list_of_libraries(job).write_text("\n".join(names))
+
+
+def _import_for(job: dict[str, Any], file: Path, seen: set[Path]) -> None:
     """An import that fails here fails again in the test, which then reports it."""
+    root = Path(job["root"])
+    wanted = _list_of_libraries(job).read_text().split()
     conftests = [root / folder / "conftest.py" for folder in file.relative_to(root).parents]
     for path in (*reversed(conftests), file):
         with suppress(SyntaxError, ValueError):
-            for wanted in _imports(root, path, seen):
-                module, _, name = wanted.partition(":")
-                with suppress(Exception, pytest.skip.Exception):
-                    getattr(importlib.import_module(module), name, None)
+            wanted += _imports(root, path, seen)
+    for module, _, name in (one.partition(":") for one in wanted):
+        with suppress(Exception, pytest.skip.Exception):
+            getattr(importlib.import_module(module), name, None)
     gc.freeze()
 
 
@@ -63,6 +78,7 @@ def _test(job: dict[str, Any], file: dict[str, Any], done: set[str], end: float)
     try:
         os.setpgid(0, 0)
         gc.enable()
+        known = set(sys.modules)
         if not job["on_gpu"]:
             series_guards.keep_light()
         args = [*_OPTIONS, "-p", "series_light_cleanup", f"--rootdir={job['root']}"]
@@ -70,6 +86,7 @@ def _test(job: dict[str, Any], file: dict[str, Any], done: set[str], end: float)
         found = pytest.main([*args, path], plugins=[Recorder(job, file, done, end)])
         status = int(found in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR))
         sys.stdout.flush()
+        _note_libraries(job, known)
     finally:
         os._exit(status)
 
@@ -116,6 +133,7 @@ def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_bytes())
     root = Path(job["root"])
     Path(job["results"]).write_text("")
+    _list_of_libraries(job).write_text("")
     series_guards.keep_offline()
     gc.disable()
     seen: set[Path] = set()
@@ -125,7 +143,7 @@ def main() -> None:
             break
         if not job["on_gpu"]:  # An import may touch CUDA, which a forked process then cannot use.
             signal.alarm(math.ceil(job["per_import"]))
-            _import_for(root, root / file["path"], seen)
+            _import_for(job, root / file["path"], seen)
             signal.alarm(0)
         if index == 0:  # The first import of vLLM is not the tests' time.
             end = time.monotonic() + (job["seconds"] or math.inf)
