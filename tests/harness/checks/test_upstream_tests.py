@@ -157,3 +157,16 @@ def test_a_library_that_one_file_imports_as_it_runs_is_there_for_the_next(tmp_pa
     files = {"tests/test_a.py": LAZY.format(False), "tests/test_b.py": LAZY.format(True)}
     tally = run_files(tmp_path, files, per_test=10)
     assert [ran.outcome for ran in tally.tests.values()] == ["passed", "passed"]
+
+
+def test_a_file_that_was_cut_short_goes_on_when_the_others_have_had_their_turn(tmp_path):
+    two = "def test_1(): pass\ndef test_2(): pass\n"
+    files = {"tests/test_a.py": two, "tests/test_b.py": two}
+    tally = run_files(tmp_path, files, per_file=1e-9, per_test=10)
+    assert [test.removeprefix("tests/test_") for test in tally.tests] == [
+        *("a.py::test_1", "b.py::test_1", "a.py::test_2", "b.py::test_2")
+    ]
+    assert tally.whole == set(files)
+
+    tally = run_files(tmp_path, files, seconds=1e-9, per_test=10)
+    assert (list(tally.tests), tally.whole) == (["tests/test_a.py::test_1"], set())

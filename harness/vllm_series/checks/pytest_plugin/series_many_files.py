@@ -16,6 +16,7 @@ import os
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -107,16 +108,19 @@ def _wait(pid: int, job: dict[str, Any]) -> str:
     return "failed" if ended and ended.si_status else outcome
 
 
-def _run_file(job: dict[str, Any], file: dict[str, Any], end: float) -> None:
-    """After a test that ends its process, go on with the file's other tests in a new one."""
+def _run_file(job: dict[str, Any], file: dict[str, Any], done: set[str], end: float) -> bool:
+    """Run the file's tests that are not `done`, and add them to that. Say whether any are left.
+
+    After a test that ends its process, go on with the others in a new one.
+    """
     results = Path(job["results"])
     start = results.stat().st_size
-    lines: list[dict[str, Any]] = []
     while True:
         if (pid := os.fork()) == 0:
-            _test(job, file, {line["test"] for line in lines}, end)
+            _test(job, file, done, end)
         outcome = _wait(pid, job)
         lines = [json.loads(line) for line in results.read_bytes()[start:].splitlines()]
+        done.update(line["test"] for line in lines)
         running = lines[-1]["test"] if lines and lines[-1]["outcome"] == "started" else ""
         if running or (outcome and not lines):
             why = "it takes too long" if outcome == "too slow" else ""
@@ -126,7 +130,9 @@ def _run_file(job: dict[str, Any], file: dict[str, Any], end: float) -> None:
                 job["results"], test=test, outcome=outcome or "failed", reason=why, detail=detail
             )
         if not running:
-            return
+            return any(line["outcome"] == "cut short" for line in lines)
+        if time.monotonic() > end:
+            return True
 
 
 def main() -> None:
@@ -138,17 +144,21 @@ def main() -> None:
     gc.disable()
     seen: set[Path] = set()
     end = math.inf
-    for index, file in enumerate(job["files"]):
-        if time.monotonic() > end:
-            break
+    done: set[str] = set()
+    waiting = deque(job["files"])
+    while waiting and time.monotonic() < end:
+        file = waiting.popleft()
         if not job["on_gpu"]:  # An import may touch CUDA, which a forked process then cannot use.
             signal.alarm(math.ceil(job["per_import"]))
             _import_for(job, root / file["path"], seen)
             signal.alarm(0)
-        if index == 0:  # The first import of vLLM is not the tests' time.
+        if end == math.inf:  # The first import of vLLM is not the tests' time.
             end = time.monotonic() + (job["seconds"] or math.inf)
-        _run_file(job, file, min(end, time.monotonic() + (job["per_file"] or math.inf)))
-        record(job["results"], test=file["path"], outcome="done")
+        end_of_turn = min(end, time.monotonic() + (job["per_file"] or math.inf))
+        if _run_file(job, file, done, end_of_turn):
+            waiting.append(file)
+        else:
+            record(job["results"], test=file["path"], outcome="done")
 
 
 if __name__ == "__main__":

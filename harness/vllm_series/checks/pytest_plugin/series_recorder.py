@@ -120,7 +120,8 @@ class Recorder:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         results = self._job["results"]
         for index, item in enumerate(session.items):
-            if (started := time.monotonic()) > self._end:
+            started = time.monotonic()
+            if index and started > self._end:  # Each turn runs at least one test.
                 record(results, test=self._file["path"], outcome="cut short")
                 break
             record(results, test=item.nodeid, outcome="started")

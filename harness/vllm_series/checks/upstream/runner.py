@@ -28,7 +28,7 @@ class Ending(StrEnum):
     SKIPPED = "skipped"
     CANNOT_RUN = "cannot run"
     TOO_SLOW = "too slow"
-    # For a file: its time ran out, and the runner is through with it.
+    # For a file: its turn ended with tests left, or all of its tests have been tried.
     CUT_SHORT = "cut short"
     DONE = "done"
 
@@ -97,13 +97,10 @@ class Runner:
                 f"The whole output is in {log}",
             )
         lines = msgspec.json.Decoder(Ran).decode_lines(results.read_bytes())
-        files_by_ending = {
-            ending: {line.test for line in lines if line.outcome is ending}
-            for ending in (Ending.DONE, Ending.CUT_SHORT)
-        }
+        marks = (Ending.STARTED, Ending.CUT_SHORT, Ending.DONE)
         return Tally(
-            {r.test: r for r in lines if r.outcome not in (Ending.STARTED, *files_by_ending)},
-            files_by_ending[Ending.DONE] - files_by_ending[Ending.CUT_SHORT],
+            {line.test: line for line in lines if line.outcome not in marks},
+            {line.test for line in lines if line.outcome is Ending.DONE},
         )
 
     def rerun(self, runtime: Runtime, tests: Sequence[str], per_test: float, log: Path) -> Tally:
