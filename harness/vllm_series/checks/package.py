@@ -17,7 +17,6 @@ _NEARBY = 100
 class Sources:
     def __init__(self, texts: Mapping[str, bytes]) -> None:
         self.texts = texts
-        self._parsed: dict[str, ast.Module] = {}
         self._mentions: dict[tuple[str, str], list[str]] = {}
         self._holders: dict[bytes, list[str]] = {}
 
@@ -30,9 +29,7 @@ class Sources:
         return cls.read(tree.path, tree.names("ls-files", "--", f"{folder}/*.py"))
 
     def module(self, path: str) -> ast.Module:
-        if path not in self._parsed:
-            self._parsed[path] = source.parse(self.texts.get(path))
-        return self._parsed[path]
+        return source.parse(self.texts.get(path))
 
     @cached_property
     def _names(self) -> dict[str, set[str]]:

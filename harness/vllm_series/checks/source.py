@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from vllm_series.system.git import Git, decode
@@ -16,8 +17,12 @@ PACKAGE = "vllm"
 _ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
+@lru_cache(maxsize=64)  # Most files are the same before a change and after it.
 def parse(source: bytes | None) -> ast.Module:
-    """A file that is absent, or that does not compile, counts as an empty one."""
+    """A file that is absent, or that does not compile, counts as an empty one.
+
+    Callers share the result, so they must not change it.
+    """
     with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(source or b"")

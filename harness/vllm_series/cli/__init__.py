@@ -4,6 +4,7 @@ Each command imports what it needs when it runs, so that the quick ones stay qui
 """
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ def _fail(error: BaseException, hint: str, status: int) -> None:
 
 
 def main() -> None:
+    # Imports and syntax trees make many objects and no garbage, so Python need seldom look for any.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
