@@ -1,8 +1,10 @@
 """Finding the flaws that a change adds to a tree, and the commit that added each."""
 
 import bisect
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -29,10 +31,28 @@ class Examiner:
 
     tree: Git
     pin: Pin
+    # If set, it looks only at the files in this folder.
+    within: str = ""
 
-    def _read(self, revision: str) -> Reading:
-        scratch.switch(self.tree, self.tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
-        return Reading(self.tree, self.pin.config.python)
+    def _read(self, revision: str, tree: Git | None = None) -> Reading:
+        tree = tree or self.tree
+        scratch.switch(tree, tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
+        return Reading(tree, self.pin.config.python)
+
+    @contextmanager
+    def _reading_aside(self, revision: str, paths: Collection[str]) -> Iterator[Future[Reading]]:
+        """Read `revision` in a second tree and check `paths` there, while the caller goes on."""
+
+        def read() -> Reading:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vllm-series-"))
+            tree = stack.enter_context(scratch.tree(self.tree, Path(folder, "vllm")))
+            _keep_python(tree, self.within)
+            found = self._read(self.tree("rev-parse", f"{revision}^{{tree}}"), tree)
+            found.diagnostics(paths)
+            return found
+
+        with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+            yield thread.submit(read)
 
     def _at_risk(self, old: str, new: str, now: Reading) -> tuple[set[str], set[Definition]]:
         """Return the files that the change may have broken, and what it withdrew."""
@@ -78,23 +98,34 @@ class Examiner:
 
         `gone` are further definitions that the change may rely on, from before a rebase.
         """
-        if not any(path.endswith(".py") for path in self.tree.changed(old, new)):
+        if not (changed := [path for path in self.tree.changed(old, new) if path.endswith(".py")]):
             return []
-        now = self._read(new)
-        paths, withdrawn = self._at_risk(old, new, now)
-        withdrawn |= set(gone)
-        if not (found := self._flaws(now, paths, withdrawn)):
-            return []
-        before = self._read(old)
-        paths = {flaw.path for flaw in found} | set(self.tree.changed(old, new, "--diff-filter=D"))
-        for name in {flaw.name for flaw in found if flaw.rule in (Rule.ATTRIBUTE, Rule.MODULE)}:
-            paths.update(before.package.mentioning(name)[:_MOST_PRECEDENTS])
-        modules = [path for path in paths if path.endswith(".py")]
-        known = self._flaws(before, modules, withdrawn, like=found)
-        # What the release does in any file is taken to work, or at least to be upstream's fault.
-        usual = {flaw.message for flaw in known if flaw.rule not in (Rule.SYNTAX, Rule.NAME)}
-        moved = {f.message for f in known if f.path not in now.package.texts}
-        return [f for f in found if f not in known and f.message not in usual | moved]
+        with self._reading_aside(old, changed) as before:
+            now = self._read(new)
+            paths, withdrawn = self._at_risk(old, new, now)
+            withdrawn |= set(gone)
+            if not (found := self._flaws(now, paths, withdrawn)):
+                return []
+            deleted = {path for path in changed if not (self.tree.path / path).exists()}
+            return self._without_precedent(found, before.result(), deleted, withdrawn)
+
+    def _without_precedent(
+        self, found: list[Flaw], before: Reading, deleted: set[str], withdrawn: set[Definition]
+    ) -> list[Flaw]:
+        """Return those of `found` that are not in `before`: in the same file, or in another."""
+
+        def new_beside(paths: set[str], flaws: list[Flaw]) -> list[Flaw]:
+            known = self._flaws(before, paths, withdrawn, like=flaws)
+            # What the release does in any file is taken to work, or else to be upstream's fault.
+            usual = {flaw.message for flaw in known if flaw.rule not in (Rule.SYNTAX, Rule.NAME)}
+            moved = {f.message for f in known if f.path in deleted}
+            return [f for f in flaws if f not in known and f.message not in usual | moved]
+
+        same = {flaw.path for flaw in found} | deleted
+        found = new_beside(same, found)
+        names = {flaw.name for flaw in found if flaw.rule in (Rule.ATTRIBUTE, Rule.MODULE)}
+        others = {path for n in names for path in before.package.mentioning(n)[:_MOST_PRECEDENTS]}
+        return new_beside(others - same, found) if others - same else found
 
     def blame(
         self,
@@ -124,6 +155,10 @@ def _place(flaw: Flaw) -> tuple[str, int]:
     return flaw.path, flaw.line
 
 
+def _keep_python(tree: Git, within: str) -> None:
+    scratch.keep_only(tree, f"{within}/**/*.py", f"{within}/**/*.pyi")
+
+
 def _does_not_parse(path: Path) -> bool:
     return path.is_file() and not source.parse(path.read_bytes()).body
 
@@ -140,8 +175,8 @@ def examiner(
     """
     path = temporary or project.work / "trees" / "static"
     with scratch.tree(repo, path, keep=not temporary) as tree:
-        scratch.keep_only(tree, f"{within}/**/*.py", f"{within}/**/*.pyi")
-        yield Examiner(tree, project.pin)
+        _keep_python(tree, within)
+        yield Examiner(tree, project.pin, within)
 
 
 def how_to_accept(pin: Pin) -> str:

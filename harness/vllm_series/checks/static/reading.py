@@ -102,6 +102,8 @@ class Reading:
         """Read the scratch `tree` as it stands. It must stay so while this is used."""
         self._tree = tree
         self._python = python
+        self._checked: set[str] = set()
+        self._diagnostics: list[Diagnostic] = []
         self.package = Sources.under(tree, source.PACKAGE)
 
     def _is_defined(self, name: str, classes: set[str] | None = None) -> bool:
@@ -179,8 +181,13 @@ class Reading:
         return Flaw(found.path, rule, name, line, found.message)
 
     def diagnostics(self, paths: Collection[str]) -> list[Diagnostic]:
-        present = [path for path in sorted(paths) if (self._tree.path / path).is_file()]
-        return ty.check(self._tree.path, present, self._python)
+        """ty checks each file only once."""
+        folder = self._tree.path
+        new = [path for path in sorted(set(paths) - self._checked) if (folder / path).is_file()]
+        self._diagnostics += ty.check(folder, new, self._python)
+        self._checked.update(new)
+        others = self._checked.difference(paths)
+        return [found for found in self._diagnostics if found.path not in others]
 
     def flaws(self, diagnostics: Sequence[Diagnostic]) -> list[Flaw]:
         files = Sources.read(self._tree.path, {found.path for found in diagnostics})
