@@ -66,6 +66,9 @@ class Soundness:
         old, tip = self._commits[0].parents[0], self._commits[-1].id
         diff = decode(self._repo.run("diff-tree", "-p", "-U0", old, tip, "--", _PACKAGE).stdout)
         read = set(re.findall(r"\.([A-Za-z_]\w*)", "\n".join(re.findall(r"(?m)^\+.*", diff))))
+        # Most are in the files that the series changes, and a search for fewer words is quicker.
+        for path in filter(source.in_package, self._repo.changed(old, tip)):
+            read -= source.names(self._repo.read(base.TAG, path) or b"")
         missing = read - set(self._grep(read, base.TAG, "--only-matching", "-h"))
         paths = (name.partition(":")[2] for name in self._grep(missing, tip, "-l"))
         texts = (self._repo.read(tip, path) for path in paths)
