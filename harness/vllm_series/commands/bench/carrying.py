@@ -13,8 +13,10 @@ from vllm_series.commands.bench.measure import Timing
 from vllm_series.pins.project import SHIPPED, Project
 from vllm_series.system import console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.system.turns import in_turns
 
 _SOURCE = "SOURCE"
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,12 @@ def carrying(data: Path | None, project: Project, scratch: Path) -> list[Timing]
             old = _Carrier(reference, folder / "old", patches)
             new.start()
             old.start()
-            old.dry_run()  # It puts the next release in the cache, so that no download is timed.
-            seconds, verdicts = new.dry_run()
-            note = f"{name}: {verdicts}. With merging: {new.dry_run('--merge')[1]}."
+            # This puts the next release in the cache, so that no download is timed.
+            merged = new.dry_run("--merge")[1]
+            ours, theirs = in_turns([new.dry_run, old.dry_run], _ROUNDS, warm_up=False)
+            note = f"{name}: {ours[0][1]}. With merging: {merged}."
             title = f"{name}, {patches.release} to {patches.next_release}"
             title += f" / {project.defaults.bench.earlier_harness}"
-            found.append(Timing(title, [seconds], [old.dry_run()[0]], "at most 1.5", note=note))
+            now, before = ([seconds for seconds, _ in side] for side in (ours, theirs))
+            found.append(Timing(title, now, before, "at most 1.5", note=note))
     return found
