@@ -154,3 +154,11 @@ if {starts_a_thread}:
     write(next(tmp_path.glob("env/lib/python*/site-packages")), {"tidy.py": library})
     python = pool.python(str(tmp_path / "env/bin/python"), ["gettext", "tidy"], ENV)
     assert run(python, "-c", WARM) == (0, f"{warm}\n")
+
+
+def test_another_kind_has_a_parent_with_its_own_variables(pool, python):
+    other = {"LANG": "C"}
+    assert run(python, "-c", WARM, env=other) == (0, "False\n")
+    second = pool.python(sys.executable, LIBRARIES, ENV | other, "other")
+    assert run(second, "-c", WARM, env=other) == (0, "True\n")
+    assert run(python, "-c", WARM) == (0, "True\n")

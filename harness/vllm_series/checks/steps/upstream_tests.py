@@ -26,7 +26,7 @@ def _blamed(run: Run, trial: Trial, cases: list[Case]) -> list[Case]:
     with console.progress("Finding the patches to blame"), run.earlier("upstream") as built_at:
 
         def failing_at(number: int) -> dict[str, bool]:
-            runtime = run.pool.runtime(run.sharing(built_at(number)))
+            runtime = run.pool.runtime(run.sharing(built_at(number)), trial.runner.variables)
             return trial.repeat(runtime, tests, f"patch-{number}")
 
         patches = blame.each(len(run.snapshot.history), tests, failing_at)
@@ -47,10 +47,11 @@ def step(*, thorough: bool) -> StepSpec:
             return Result.nothing_to_do("none bears on the series")
         own = own_tests(series.repo, series.base, series.tip.id)
         runner = setup(run).runner(series.repo, run.inputs, own)
-        release = run.pool.runtime(run.sharing(run.unpatched))
+        release = run.pool.runtime(run.sharing(run.unpatched), runner.variables)
         key = setting.key(run.inputs, run.pin, run.unpatched) + series.base
         trial = Trial(runner, setup(run).budget(thorough=thorough), logs, run.store, release, key)
-        patched = run.pool.runtime(run.tracer.recording(run.sharing(run.patched), logs))
+        recorded = run.tracer.recording(run.sharing(run.patched), logs)
+        patched = run.pool.runtime(recorded, runner.variables)
         workers = patched.capacity() if thorough else max(1, patched.capacity() // 2)
         with console.progress("Upstream's tests"):
             tried = trial.run(patched, chosen, workers)

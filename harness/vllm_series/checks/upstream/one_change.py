@@ -7,6 +7,7 @@ from vllm_series.checkout import scratch
 from vllm_series.checks import saved
 from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.own_tests import own_tests
+from vllm_series.checks.upstream.runner import Runner
 from vllm_series.checks.upstream.setup import UpstreamSetup
 from vllm_series.checks.upstream.trial import Trial, Tried
 from vllm_series.pins.defaults import Budget
@@ -27,8 +28,9 @@ class ChangeTester:
     setting: str
     pool: Pool
 
-    def _built(self, tree: Git) -> Runtime:
-        return self.pool.runtime(backends.build(self.setup.project.pin, tree, self.backend))
+    def _built(self, tree: Git, runner: Runner) -> Runtime:
+        built = backends.build(self.setup.project.pin, tree, self.backend)
+        return self.pool.runtime(built, runner.variables)
 
     def run(self, tree: Git, old: str, new: str, logs: Path) -> Tried:
         """The scratch `tree` holds `new`. A second one is kept beside it, for `old`."""
@@ -39,5 +41,5 @@ class ChangeTester:
         with scratch.tree(tree, beside, keep=True) as before:
             scratch.switch(before, old)
             key = self.setting + before("rev-parse", "HEAD^{tree}")
-            trial = Trial(runner, self.budget, logs, self.store, self._built(before), key)
-            return trial.run(self._built(tree), chosen)
+            trial = Trial(runner, self.budget, logs, self.store, self._built(before, runner), key)
+            return trial.run(self._built(tree, runner), chosen)

@@ -85,7 +85,7 @@ class Runner:
             "results": str(results),
         }
         files.write(log.with_suffix(".json"), msgspec.json.encode(job))
-        env = runtime.test_environ() | {"HF_HUB_OFFLINE": "1", **self.variables}
+        env = {**runtime.test_environ(), **self.variables}
         env["PYTHONPATH"] += f"{os.pathsep}{unit.PLUGINS}"
         command = [runtime.python, str(_SCRIPT), str(log.with_suffix(".json"))]
         with slots.take(runtime.slots):

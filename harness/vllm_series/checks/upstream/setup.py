@@ -49,7 +49,7 @@ class UpstreamSetup:
 
     def runner(self, tree: Git, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
         """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
-        variables = {}
+        variables = {"HF_HUB_OFFLINE": "1"}
         if not self.on_gpu and stand_ins.are_wanted(tree, self.settings.stand_ins):
             model = inputs.copy(models.fetch(self.project.model), self.project.model)
             variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings.stand_ins))

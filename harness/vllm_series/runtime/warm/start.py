@@ -34,22 +34,31 @@ class Pool(ExitStack):
     def __init__(self, logs: Path) -> None:
         super().__init__()
         self._logs = logs
-        self._launchers: dict[str, str] = {}
+        self._launchers: dict[tuple[str, str], str] = {}
         self._lock = threading.Lock()
 
-    def python(self, real: str, libraries: Sequence[str], env: Mapping[str, str]) -> str:
-        """Return a program to run in place of `real`, which is quick if it is given `env`."""
+    def python(
+        self, real: str, libraries: Sequence[str], env: Mapping[str, str], kind: str = ""
+    ) -> str:
+        """Return a program to run in place of `real`, which is quick if it is given `env`.
+
+        Each `kind` has a parent of its own.
+        """
         if not libraries or os.environ.get(PLAIN_VARIABLE, "0") != "0":
             return real
         with self._lock:
-            if real not in self._launchers:
-                self._launchers[real] = self._start(real, libraries, env)
-            return self._launchers[real]
+            if (real, kind) not in self._launchers:
+                self._launchers[real, kind] = self._start(real, libraries, env)
+            return self._launchers[real, kind]
 
-    def runtime(self, plain: Runtime) -> Runtime:
-        """Return a copy of `plain` whose processes start warm, or `plain` if they cannot."""
+    def runtime(self, plain: Runtime, further: Mapping[str, str] | None = None) -> Runtime:
+        """Return a copy of `plain` whose processes start warm, or `plain` if they cannot.
+
+        `further` are variables that the caller will add, and that libraries read as they load.
+        """
         warm = plain.with_variables(plain.preload.variables | plain.testing.variables)
-        launcher = self.python(plain.python, plain.preload.libraries, warm.test_environ())
+        env = {**warm.test_environ(), **(further or {})}
+        launcher = self.python(plain.python, plain.preload.libraries, env, str(further or ""))
         return plain if launcher == plain.python else replace(warm, launcher=launcher)
 
     def _start(self, real: str, libraries: Sequence[str], env: Mapping[str, str]) -> str:
