@@ -7,7 +7,7 @@ from pathlib import Path
 from vllm_series.checkout import scratch
 from vllm_series.checks import pytest_run, unit, wording
 from vllm_series.checks.own_tests import own_tests
-from vllm_series.checks.static.examine import Examiner
+from vllm_series.checks.static.examine import working_in
 from vllm_series.checks.upstream.trial import Tried
 from vllm_series.pins.pin import Pin
 from vllm_series.report import results
@@ -105,7 +105,8 @@ def begin(repo: Git, old: str, new: Commit) -> Proof:
 
 def examine(proof: Proof, pin: Pin, tree: Git) -> None:
     """Run the static step on the change. The scratch `tree` ends up with the change."""
-    proof.flaws = [flaw.as_case() for flaw in Examiner(tree, pin).worse(proof.old, proof.new.id)]
+    with working_in(tree, pin) as examiner:
+        proof.flaws = [flaw.as_case() for flaw in examiner.worse(proof.old, proof.new.id)]
     scratch.switch(tree, proof.new.id)
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from vllm_series.checks.static.examine import Examiner
+from vllm_series.checks.static.examine import working_in
 from vllm_series.pins.pin import Static
 from vllm_series.system.git import Git
 from world import commit, git
@@ -54,9 +54,10 @@ def flaws_of(tmp_path):
         for files in patches:
             commit(tree, "Patch", files)
         history = git(tree, "rev-list", "--reverse", f"{base}..HEAD").split()
-        examiner = Examiner(repo, pin)
-        flaws = examiner.worse(base, history[-1])
-        return [f"{n} {flaw}" for n, flaw in examiner.blame(base, history, flaws)] if flaws else []
+        with working_in(repo, pin) as examiner:
+            flaws = examiner.worse(base, history[-1])
+            blamed = examiner.blame(base, history, flaws) if flaws else []
+        return [f"{n} {flaw}" for n, flaw in blamed]
 
     return find
 

@@ -3,10 +3,9 @@
 import bisect
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from vllm_series.checkout import scratch
@@ -25,34 +24,24 @@ from vllm_series.system.git import Git
 _MOST_PRECEDENTS = 30
 
 
-@dataclass(frozen=True)
+def _read(tree: Git, pin: Pin, revision: str) -> Reading:
+    scratch.switch(tree, tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
+    return Reading(tree, pin.config.python)
+
+
 class Examiner:
-    """It works in a scratch tree, which it switches from one commit to another."""
+    """It reads a change in the scratch `tree` and, meanwhile, what came before it in another."""
 
-    tree: Git
-    pin: Pin
-    # If set, it looks only at the files in this folder.
-    within: str = ""
+    def __init__(self, tree: Git, other: Git, pin: Pin) -> None:
+        self.tree = tree
+        self.pin = pin
+        self._read = partial(_read, tree, pin)
+        self._read_before = lru_cache(maxsize=1)(partial(_read, other, pin))
 
-    def _read(self, revision: str, tree: Git | None = None) -> Reading:
-        tree = tree or self.tree
-        scratch.switch(tree, tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
-        return Reading(tree, self.pin.config.python)
-
-    @contextmanager
-    def _reading_aside(self, revision: str, paths: Collection[str]) -> Iterator[Future[Reading]]:
-        """Read `revision` in a second tree and check `paths` there, while the caller goes on."""
-
-        def read() -> Reading:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vllm-series-"))
-            tree = stack.enter_context(scratch.tree(self.tree, Path(folder, "vllm")))
-            _keep_python(tree, self.within)
-            found = self._read(self.tree("rev-parse", f"{revision}^{{tree}}"), tree)
-            found.diagnostics(paths)
-            return found
-
-        with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
-            yield thread.submit(read)
+    def _checked_before(self, revision: str, paths: Collection[str]) -> Reading:
+        before = self._read_before(self.tree("rev-parse", f"{revision}^{{tree}}"))
+        before.diagnostics(paths)
+        return before
 
     def _at_risk(self, old: str, new: str, now: Reading) -> tuple[set[str], set[Definition]]:
         """Return the files that the change may have broken, and what it withdrew."""
@@ -100,7 +89,8 @@ class Examiner:
         """
         if not (changed := [path for path in self.tree.changed(old, new) if path.endswith(".py")]):
             return []
-        with self._reading_aside(old, changed) as before:
+        with ThreadPoolExecutor(1) as thread:
+            before = thread.submit(self._checked_before, old, changed)
             now = self._read(new)
             paths, withdrawn = self._at_risk(old, new, now)
             withdrawn |= set(gone)
@@ -164,6 +154,17 @@ def _does_not_parse(path: Path) -> bool:
 
 
 @contextmanager
+def working_in(tree: Git, pin: Pin, within: str = "") -> Iterator[Examiner]:
+    """Yield an examiner that works in the scratch `tree`, and in a temporary one."""
+    with (
+        tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
+        scratch.tree(tree, Path(folder, "vllm")) as other,
+    ):
+        _keep_python(other, within)
+        yield Examiner(tree, other, pin)
+
+
+@contextmanager
 def examiner(
     repo: Git, project: Project, temporary: Path | None = None, *, within: str = ""
 ) -> Iterator[Examiner]:
@@ -176,7 +177,10 @@ def examiner(
     path = temporary or project.work / "trees" / "static"
     with scratch.tree(repo, path, keep=not temporary) as tree:
         _keep_python(tree, within)
-        yield Examiner(tree, project.pin, within)
+        if temporary:  # Nothing else writes there, so git need not read each file again.
+            tree("config", "core.ignoreStat", "true")
+        with working_in(tree, project.pin, within) as made:
+            yield made
 
 
 def how_to_accept(pin: Pin) -> str:

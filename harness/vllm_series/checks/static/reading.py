@@ -14,6 +14,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from vllm_series.checks import source
@@ -104,7 +105,10 @@ class Reading:
         self._python = python
         self._checked: set[str] = set()
         self._diagnostics: list[Diagnostic] = []
-        self.package = Sources.under(tree, source.PACKAGE)
+
+    @cached_property
+    def package(self) -> Sources:
+        return Sources.under(self._tree, source.PACKAGE)
 
     def _is_defined(self, name: str, classes: set[str] | None = None) -> bool:
         """Whether one of `classes` defines `name`. With None, any class or module counts."""
@@ -126,8 +130,9 @@ class Reading:
         named = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name]
         if not any(isinstance(node.ctx, ast.Load) for node in named):
             return False
-        if self._is_set_from_outside(name):
-            return False
+        return self._no_owner_has(found, name) and not self._is_set_from_outside(name)
+
+    def _no_owner_has(self, found: Diagnostic, name: str) -> bool:
         owners = found.quoted & self.package.bases.keys()
         if found.rule is Rule.ATTRIBUTE_OF_SOME:
             return bool(owners) and not self._is_defined(name)
