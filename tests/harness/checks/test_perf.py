@@ -194,6 +194,13 @@ def test_servers_that_do_different_work_are_not_compared(serving):
     assert "the servers did different work" in serving.refused("perf", "--seconds=1")
 
 
+def test_the_code_that_is_timed_does_not_record_its_lines(serving):
+    asked = 'range(request.get("max_tokens", 16))'
+    serving.plant(asked, f'(range(1) if "__series_hits__" in globals() else {asked})')
+    child = serving.start("perf", "--seconds=1", "--json", stderr=None)
+    assert json.loads(child.communicate()[0])["measures"], "both servers did the same work"
+
+
 def test_a_leak_fails_and_the_json_says_where(serving):
     serving.plant("def reply(request, chat):\n", "KEPT = []\n\n\ndef reply(request, chat):\n")
     serving.plant("    tokens = list(", '    KEPT.append(b"x" * 2**18)\n    tokens = list(')

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,11 +45,21 @@ class Tracer:
 
     def install(self, runtime: Runtime) -> None:
         """Write the changed files' bytecode. For a GPU it is plain, as torch compiles from it."""
+        self._compile(runtime, plain=runtime.on_gpu)
+
+    @contextmanager
+    def removed(self, runtime: Runtime) -> Iterator[None]:
+        """Within the block the bytecode is plain, since recording takes time."""
+        self._compile(runtime, plain=True)
+        yield
+        self.install(runtime)
+
+    def _compile(self, runtime: Runtime, *, plain: bool) -> None:
         job = [
             {
                 "path": f"{runtime.tree}/{path}",
                 "name": files.digest(path),
-                "lines": [] if runtime.on_gpu else [one.first for one in new],
+                "lines": [] if plain else [one.first for one in new],
             }
             for path, new in self._new.items()
         ]

@@ -116,7 +116,8 @@ def _perform(plan: PerfPlan, run: Run, logs: Path) -> Result:
     declared, notes = limits.in_force(run.pin, slugs, run.patched.backend)
     every = [measure for stage in session.stages for measure in stage.measures]
     allowed = {measure: limits.of(measure, plan.margin, declared) for measure in every}
-    contest = session.contest("patched", run.patched, allowed)
+    with run.tracer.removed(run.patched):
+        contest = session.contest("patched", run.patched, allowed)
     verdicts = {measure: contest.verdict(measure) for measure in every}
     # A gain that is not shown is no cost of any patch, so it is not bisected.
     costly = {
