@@ -18,6 +18,7 @@ from vllm_series.checks.accuracy.noise import FLOOR, Noise
 from vllm_series.checks.accuracy.probes import Probe, Reply, Token
 from vllm_series.checks.accuracy.samples import Sample
 from vllm_series.report.results import Difference, Status
+from vllm_series.system import console
 
 # How rarely noise alone may exceed a number of chance events that is allowed.
 _FALSE_ALARMS = 0.01
@@ -301,7 +302,8 @@ def answers(
     allowed = allowed_changes(max([near_ties, *by_itself]), steady=steady)
     count = f"{len(keys)} of {len(patched)} lm_eval answers changed"
     if len(keys) <= allowed:
-        return Finding(Status.PASSED, count, sight=f"{allowed + 1} changed lm_eval answers")
+        sight = console.count(allowed + 1, "changed lm_eval answer")
+        return Finding(Status.PASSED, count, sight=sight)
     ours = release[0][keys[0]]
     theirs = patched[keys[0]]
     where = f"lm_eval document {keys[0].partition(' ')[0]}"
