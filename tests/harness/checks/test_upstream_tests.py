@@ -170,3 +170,15 @@ def test_a_file_that_was_cut_short_goes_on_when_the_others_have_had_their_turn(t
 
     tally = run_files(tmp_path, files, seconds=1e-9, per_test=10)
     assert (list(tally.tests), tally.whole) == (["tests/test_a.py::test_1"], set())
+
+
+def test_the_callers_of_a_method_with_a_common_name_are_those_that_know_its_class(tmp_path):
+    repo = Git.init(tmp_path / "tree")
+    method = "class {}:\n    def update(self):\n        return 0\n"
+    files = {f"vllm/other_{n}.py": method.format(f"Other{n}") for n in range(30)}
+    files["vllm/scores.py"] = method.format("Scores")
+    files["vllm/outputs.py"] = "from vllm.scores import Scores\ndef handle(s):\n    s.update()\n"
+    files["tests/a/test_handling.py"] = "from vllm.outputs import handle\nhandle(None)\n"
+    commit(repo.path, "Release", files | OTHERS)
+    commit(repo.path, "Patch", {"vllm/scores.py": files["vllm/scores.py"].replace("0", "1")})
+    assert [one.path for one in choice.rank(repo, "HEAD~", "HEAD")] == ["tests/a/test_handling.py"]

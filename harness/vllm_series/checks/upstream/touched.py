@@ -88,6 +88,9 @@ class Callers:
         if not symbol.called_as or symbol.path not in self._package.texts:
             return set()
         paths = self._package.with_name(symbol.called_as)
+        if len(paths) > _MOST_CALLING_FILES:
+            paths &= self._package.with_name(symbol.owner or source.stem(symbol.path))
+            paths.add(symbol.path)
         if len(paths) > _MOST_CALLING_FILES or symbol.called_as.startswith("_"):
             paths = {symbol.path}
         users = (self._users_in(path).get(symbol.called_as, ()) for path in paths)
