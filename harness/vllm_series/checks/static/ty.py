@@ -19,6 +19,8 @@ from vllm_series.system.git import decode
 # attribute, so ty gets the harness's own copies. It sees no other library.
 _LIBRARIES = ("msgspec", "pydantic", "pydantic_core")
 _FOUND_SOMETHING = 1
+# Found once, at import: in Python 3.11 the search can fail if two threads make it at the same time.
+_PROGRAM = find_ty_bin()
 
 
 class Rule(StrEnum):
@@ -75,7 +77,7 @@ def check(tree: Path, paths: Sequence[str], python: str) -> list[Diagnostic]:
         return []
     with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
         options = [*_prepare(Path(folder), python), "--output-format=gitlab"]
-        command = [find_ty_bin(), "check", *options, "--", *paths]
+        command = [_PROGRAM, "check", *options, "--", *paths]
         done = process.run(command, cwd=tree, env={}, check=False)
     if done.returncode not in (0, _FOUND_SOMETHING):
         raise process.CommandError(command[:2], done.returncode, decode(done.stdout + done.stderr))
