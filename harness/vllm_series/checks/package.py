@@ -4,7 +4,6 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -23,11 +22,7 @@ class Sources:
 
     @classmethod
     def read(cls, tree: Path, paths: Iterable[str]) -> "Sources":
-        texts = {}
-        for path in paths:
-            with suppress(FileNotFoundError, IsADirectoryError):
-                texts[path] = (tree / path).read_bytes()
-        return cls(texts)
+        return cls({path: (tree / path).read_bytes() for path in paths if (tree / path).is_file()})
 
     @classmethod
     def under(cls, tree: Git, folder: str) -> "Sources":
