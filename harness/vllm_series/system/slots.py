@@ -16,7 +16,8 @@ from vllm_series.system.errors import SeriesError
 
 # Each worker that is waiting, and is not patient, holds a shared lock on this file.
 _QUEUE = "queue"
-_POLL_SECONDS = 0.05
+# A dozen workers may wait for minutes, and each look takes time from those that run.
+_POLL_SECONDS = 0.2
 
 
 @contextmanager
