@@ -20,7 +20,7 @@ from vllm_series.pins.project import Project
 from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime import environment, models
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.runtime.warm.start import Pool
+from vllm_series.runtime.warm.start import Pool, with_vllm
 from vllm_series.system import files
 
 VARIABLE = "SERIES_LIVE_TARGET"
@@ -109,12 +109,13 @@ def _pytest(suite: Suite, target: Target, cases: Sequence[str]) -> list[Case]:
     if not cases:
         return []
     env = environment.inherited() | environment.without_proxy(os.environ)
-    env[VARIABLE] = msgspec.json.encode(target).decode()
     with tempfile.TemporaryDirectory(prefix="vllm-series-") as name:
-        folder = Path(name)
+        folder = Path(name).resolve()
         args = ["-c", str(folder / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]
         args += suite.assemble(folder)
         args += [f"-n{target.runtime.capacity()}", "--dist=loadgroup", *cases]
         env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{folder}"
         log = Path(target.logs, "pytest.log")
-        return pytest_run.run(sys.executable, args, log, root=folder, cwd=folder, env=env)
+        with with_vllm(target.runtime, folder / "plugin", log.with_name("preload.log")) as runtime:
+            env[VARIABLE] = msgspec.json.encode(replace(target, runtime=runtime)).decode()
+            return pytest_run.run(sys.executable, args, log, root=folder, cwd=folder, env=env)

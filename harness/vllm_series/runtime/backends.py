@@ -107,7 +107,9 @@ def build(pin: Pin, tree: Git, backend_name: BackendChoice) -> Runtime:
         extras=str(extras),
         testing=_testing(pin, backend, on_gpu=isinstance(backend, Cuda)),
         preload=Preload(
-            spec.preload, {k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()}
+            spec.preload,
+            {k: v.replace("{env}", str(job.env)) for k, v in spec.preload_env.items()},
+            spec.preload_vllm,
         ),
     )
 

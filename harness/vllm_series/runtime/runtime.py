@@ -61,6 +61,8 @@ class Preload(msgspec.Struct, frozen=True):
 
     libraries: list[str] = []
     variables: dict[str, str] = {}
+    # Modules of the tree itself, for a step that starts many servers of that one tree.
+    modules: list[str] = []
 
 
 class Borrowed(msgspec.Struct, frozen=True):

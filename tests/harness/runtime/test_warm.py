@@ -10,7 +10,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from vllm_series.runtime.warm.start import PLAIN_VARIABLE, Pool
+from vllm_series.runtime.runtime import Preload, Runtime
+from vllm_series.runtime.warm.start import PLAIN_VARIABLE, Pool, with_vllm
 from vllm_series.system import process
 from world import write
 
@@ -162,3 +163,59 @@ def test_another_kind_has_a_parent_with_its_own_variables(pool, python):
     second = pool.python(sys.executable, LIBRARIES, ENV | other, "other")
     assert run(second, "-c", WARM, env=other) == (0, "True\n")
     assert run(python, "-c", WARM) == (0, "True\n")
+
+
+VLLM = """
+import os, sys
+print("loading", file=sys.stderr)
+LEVEL = os.environ.get("LEVEL")
+"""
+WHAT_IS_LOADED = """
+import sys
+print("gettext" in sys.modules, "vllm" in sys.modules, end=" ")
+import vllm
+print(vllm.LEVEL)
+"""
+
+
+@pytest.fixture
+def start_on_tree(pool, tmp_path):
+    """Returns a function that runs code under a parent which has imported the tree's `vllm`."""
+
+    def start(code, variables, vllm=VLLM, plugins="plugins"):
+        write(tmp_path / "tree", {"vllm/__init__.py": vllm})
+        preload = Preload(["gettext", "huggingface_hub.constants"], {}, ["vllm"])
+        plain = Runtime("cpu", f"{tmp_path}/tree", sys.prefix, "", "", {}, [], [], preload=preload)
+        (log := tmp_path / "log").unlink(missing_ok=True)
+        with with_vllm(pool.runtime(plain), tmp_path / "plugins", log) as runtime:
+            env = runtime.test_environ() | variables
+            env["PYTHONPATH"] += f":{tmp_path / plugins}"
+            command = [runtime.python, "-c", code]
+            return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+
+    return start
+
+
+def test_vllm_is_imported_once_and_what_it_printed_is_in_each_log(start_on_tree):
+    done = start_on_tree(WHAT_IS_LOADED, {"UNREAD": "1"})
+    assert (done.stdout, done.stderr) == ("True True None\n", "loading\n")
+
+
+@pytest.mark.parametrize(
+    ("variables", "plugins", "expected"),
+    [
+        ({"LEVEL": "2"}, "plugins", "True False 2"),
+        ({}, "other-plugins", "True False None"),
+        ({"HF_HUB_OFFLINE": "maybe"}, "plugins", "False False None"),
+    ],
+)
+def test_vllm_is_imported_anew_whenever_it_could_differ(
+    start_on_tree, variables, plugins, expected
+):
+    assert start_on_tree(WHAT_IS_LOADED, variables, plugins=plugins).stdout == f"{expected}\n"
+
+
+def test_a_tree_that_cannot_be_imported_fails_in_the_process_that_needs_it(start_on_tree):
+    assert start_on_tree("import vllm", {}).returncode == 0
+    done = start_on_tree("import vllm", {}, vllm="import absent")
+    assert done.returncode == 1 and "No module named 'absent'" in done.stderr

@@ -1,4 +1,4 @@
-"""Script: client.py SOCKET ARGUMENT... It stands in for `python ARGUMENT...`; see start.py.
+"""Script: client.py SOCKET PYTHON ARGUMENT... It stands in for `PYTHON ARGUMENT...`; see start.py.
 
 It hands its variables, folder and open files to parent.py, passes signals on to the process that
 is forked for it, and exits as that process does. It runs on any Python that vLLM supports.
@@ -38,9 +38,8 @@ def _run_warm(address: str, args: list[str]) -> int | None:
         except OSError as error:
             answer = str(error)
         if not answer.isdigit():
-            print(
-                f"vllm-series: a plain start, as {answer or 'the preload failed'}", file=sys.stderr
-            )
+            why = answer or "the preload failed"
+            print(f"vllm-series: a slower start, as {why}", file=sys.stderr)
             return None
 
         def pass_on(number: int, _frame: object) -> None:
@@ -53,12 +52,12 @@ def _run_warm(address: str, args: list[str]) -> int | None:
 
 
 def main() -> None:
-    address, *args = sys.argv[1:]
+    address, python, *args = sys.argv[1:]
     has_options = not args or (args[0].startswith("-") and args[0] not in ("-c", "-m"))
     is_light = any("multiprocessing.resource_tracker" in arg for arg in args)
     status = None if has_options or is_light else _run_warm(address, args)
     if status is None:
-        os.execv(sys.executable, [sys.executable, *args])
+        os.execv(python, [python, *args])
     if status < 0:
         with suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-status, signal.SIG_DFL)

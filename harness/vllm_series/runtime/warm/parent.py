@@ -39,6 +39,7 @@ _FREE = {"PYTHONPATH", "PYTHONUNBUFFERED", "OLDPWD", "PWD", "SHLVL", "_"}
 # The harness marks each child with these. A library that copies the environment "reads" them.
 _OURS = ("SERIES_LEASH_", "SERIES_REACHED", "SPT_NOENV")
 _MOST_FILES = 250
+_SCRIPT = __file__
 
 
 def _open_files() -> dict[int, str]:
@@ -47,11 +48,18 @@ def _open_files() -> dict[int, str]:
 
 
 class Preloaded:
-    """The libraries, and what their import depended on."""
+    """The libraries, and what their import depended on.
 
-    def __init__(self, libraries: list[str]) -> None:
-        self.before = dict(os.environ)
-        self.read = set[str]()
+    If this process is a copy of an `earlier` parent, they are modules of the tree on PYTHONPATH.
+    `env` holds the variables with which it was started, before any library changed them.
+    """
+
+    def __init__(
+        self, libraries: list[str], env: dict[str, str], earlier: Preloaded | None
+    ) -> None:
+        self.has_tree = earlier is not None
+        self.before = env
+        self.read: set[str] = set(earlier.read) if earlier else set()
         files = _open_files()
         kind: Any = type(os.environ)
         plain_read = kind.__getitem__
@@ -74,9 +82,12 @@ class Preloaded:
         gc.enable()
         self.after = dict(os.environ)
         self.files = {n: name for n, name in _open_files().items() if n not in files}
+        self.files.update(earlier.files if earlier else {})
+        # A test may look in a server's log for what the tree's modules print as they load.
+        self.printed = Path(files[2]).read_bytes() if self.has_tree else b""
 
     def unsafe_to_fork(self) -> str:
-        if "vllm" in sys.modules:
+        if "vllm" in sys.modules and not self.has_tree:
             return "a preloaded library imports vLLM"
         if any("/dev/nvidia" in name for name in self.files.values()):
             return "a preloaded library has touched CUDA"
@@ -85,6 +96,8 @@ class Preloaded:
     def differs_for(self, request: dict[str, Any]) -> str:
         """Return how a copy could differ from a plain start for this request; "" if it cannot."""
         env = request["env"]
+        if self.has_tree and env.get("PYTHONPATH") != self.before["PYTHONPATH"]:
+            return "vLLM was imported with another PYTHONPATH"
         for name in sorted((env.keys() | self.before.keys()) - _FREE):
             matters = name in self.read or name.startswith(_READ_NATIVELY)
             matters &= not name.startswith(_OURS)
@@ -92,7 +105,7 @@ class Preloaded:
                 return f"the preloaded libraries were imported with another {name}"
         if self.files.keys() & set(request["files"]):
             return "a preloaded library holds a file under a number that the caller uses"
-        for folder in _search_path(request):
+        for folder in _search_path(request)[: 1 if self.has_tree else None]:
             for entry in Path(request["cwd"], folder).glob("*"):
                 name = entry.name.partition(".")[0]
                 loaded = name in sys.modules or name in ("sitecustomize", "usercustomize")
@@ -131,7 +144,8 @@ def _become(request: dict[str, Any], files: list[int], libraries: Preloaded, lau
             if name not in set_by_libraries or value != libraries.before.get(name)
         },
     )
-    sys.path[:0] = _search_path(request)
+    sys.path[:0] = _search_path(request)[: 1 if libraries.has_tree else None]
+    os.write(2, libraries.printed)
     importlib.invalidate_caches()
     # So that its own children start warm too.
     sys.executable = launcher
@@ -214,6 +228,8 @@ class ForkServer:
             for other in (self.listener, link, *self.links.values()):
                 other.close()
             _become(request, files, self.libraries, self.launcher)
+            if request["args"][0] == _SCRIPT:
+                _preload_and_serve(request["args"][1:], request["env"], self.libraries)
             _run(request["args"])
         finally:
             traceback.print_exc()
@@ -249,20 +265,20 @@ def _listen(address: str) -> socket.socket:
     return listener
 
 
-def main() -> None:
-    script, address, launcher, *libraries = sys.argv
+def _preload_and_serve(args: list[str], env: dict[str, str], earlier: Preloaded | None) -> NoReturn:
+    address, launcher, *libraries = args
     del sys.path[0], sys.argv[1:]
     # In a second attempt, the address is the number of the first attempt's open socket.
     is_retry = address.isdigit()
     listener = socket.socket(fileno=int(address)) if is_retry else _listen(address)
-    loaded = Preloaded(libraries)
-    if loaded.unsafe_to_fork() and not is_retry:
+    loaded = Preloaded(libraries, env, earlier)
+    if loaded.unsafe_to_fork() and not (is_retry or earlier):
         # A library's first import ever can start a thread, as transformers does to tidy its cache.
         listener.set_inheritable(True)
-        command = [sys.executable, "-u", script, str(listener.fileno()), launcher, *libraries]
-        os.execve(sys.executable, command, loaded.before)
+        command = [sys.executable, "-u", _SCRIPT, str(listener.fileno()), launcher, *libraries]
+        os.execve(sys.executable, command, env)
     ForkServer(listener, loaded, launcher).serve()
 
 
 if __name__ == "__main__":
-    main()
+    _preload_and_serve(sys.argv[1:], dict(os.environ), None)

@@ -5,6 +5,9 @@ changes. So one process (parent.py) imports them once, and forks a copy of itsel
 from a small stand-in for `python` (client.py). The copy gets the caller's variables, folder, files
 and arguments, and imports vLLM from the caller's tree. Whenever that might differ from a plain
 start, the client runs the real `python` instead.
+
+Where one tree serves many times, a second parent is forked from the first and imports vLLM too.
+Its client falls back on the first parent.
 """
 
 import os
@@ -12,8 +15,8 @@ import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -48,7 +51,10 @@ class Pool(ExitStack):
             return real
         with self._lock:
             if (real, kind) not in self._launchers:
-                self._launchers[real, kind] = self._start(real, libraries, env)
+                env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
+                log = self._logs / f"preload-{len(self._launchers)}.log"
+                parent = _parent(real, real, libraries, env, log)
+                self._launchers[real, kind] = self.enter_context(parent)
             return self._launchers[real, kind]
 
     def runtime(self, plain: Runtime, further: Mapping[str, str] | None = None) -> Runtime:
@@ -61,21 +67,43 @@ class Pool(ExitStack):
         launcher = self.python(plain.python, plain.preload.libraries, env, str(further or ""))
         return plain if launcher == plain.python else replace(warm, launcher=launcher)
 
-    def _start(self, real: str, libraries: Sequence[str], env: Mapping[str, str]) -> str:
-        # Only this user can open the folder, and so the socket in it.
-        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="vllm-series-")))
+
+@contextmanager
+def with_vllm(warm: Runtime, plugins: Path, log: Path) -> Iterator[Runtime]:
+    """Yield a copy whose processes start with vLLM imported. The tree must not change meanwhile.
+
+    That holds for those that have `plugins` last on PYTHONPATH. The others start as `warm`'s do.
+    """
+    if not (warm.launcher and warm.preload.modules):
+        yield warm
+        return
+    env = warm.test_environ()
+    env["PYTHONPATH"] += f"{os.pathsep}{plugins}"
+    real = replace(warm, launcher="").python
+    with _parent(real, warm.launcher, warm.preload.modules, env, log) as launcher:
+        yield replace(warm, launcher=launcher)
+
+
+@contextmanager
+def _parent(
+    real: str, slower: str, modules: Sequence[str], env: Mapping[str, str], log: Path
+) -> Iterator[str]:
+    """Start a parent with the Python `slower`, and yield a launcher that falls back on that."""
+    # Only this user can open the folder, and so the socket in it.
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as name:
+        folder = Path(name)
         address = str(folder / "socket")
         launcher = folder / "python"
-        client = shlex.join([real, "-I", "-S", str(_HERE / "client.py"), address])
+        client = shlex.join([real, "-I", "-S", str(_HERE / "client.py"), address, slower])
         launcher.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
         launcher.chmod(0o700)
         if len(address) > _LONGEST_SOCKET_PATH or not os.access(launcher, os.X_OK):
-            return real
-        command = [real, "-u", str(_HERE / "parent.py"), address, str(launcher), *libraries]
-        env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
-        log = self._logs / f"preload-{len(self._launchers)}.log"
-        parent = self.enter_context(process.spawn(command, log, cwd=folder, env=env))
-        # It listens before it imports anything, so an early client waits for the libraries.
-        while parent.poll() is None and not Path(address).exists():
-            time.sleep(0.01)
-        return str(launcher)
+            yield slower
+            return
+        unbuffered = ["-u"] if slower == real else []  # A copy is unbuffered already.
+        command = [slower, *unbuffered, str(_HERE / "parent.py"), address, str(launcher), *modules]
+        with process.spawn(command, log, cwd=folder, env=env) as parent:
+            # It listens before it imports anything, so an early client waits for the modules.
+            while parent.poll() is None and not Path(address).exists():
+                time.sleep(0.01)
+            yield str(launcher)
