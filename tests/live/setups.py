@@ -98,6 +98,8 @@ FROM_YAML = small(
         b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n"
     },
 )
+# For servers whose tests count tokens, whatever they say. It makes a step several times quicker.
+ONE_LAYER = ("--load-format", "dummy", "--hf-overrides", json.dumps({"num_hidden_layers": 1}))
 POLICY_CAP = 8
 REQUEST_CAP = 24
 DEFAULT_LENGTH = 6
@@ -110,7 +112,7 @@ POLICY = Setup(
         f"--generation-policy.max_request_tokens={REQUEST_CAP}",
         *("--generation-policy", json.dumps({"default_output_tokens": DEFAULT_LENGTH})),
         "--override-generation-config.temperature=0.5",
-        *("--middleware", "own_route.middleware"),
+        *("--middleware", "own_route.middleware", *ONE_LAYER),
     ),
     {
         "server.yaml": b"generation-policy: {max_output_tokens: 8, locked: [top_k]}\n"
@@ -123,7 +125,7 @@ OBSERVED = small(
     (
         *override(max_new_tokens=POLICY_CAP),
         *("--generation-policy", json.dumps({"max_output_tokens": CAP, "over_limit": "observe"})),
-        *("--middleware", "own_route.middleware"),
+        *("--middleware", "own_route.middleware", *ONE_LAYER),
     ),
 )
 # The model does not think. So its whole turn counts as thinking, until this text ends it.
@@ -137,6 +139,7 @@ PROFILED = small(
         *("--reasoning-config", json.dumps(_THINKING)),
         *("--generation-policy", json.dumps({"max_output_tokens": 16, "profiles": _PROFILES})),
         "--generation-policy.profiles.thinker.max_thinking_share=0.25",
+        *ONE_LAYER,
     ),
 )
 WHOLE_FLOATS = small("whole-floats", {"top_k": 0, "top_p": 95, "max_new_tokens": 8.0}, AUTO)
@@ -159,7 +162,7 @@ TOOL_LOOP = Setup(
     "tool-loop",
     args=(
         *override(max_new_tokens=TOOL_CAP),
-        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "hermes", *ONE_LAYER),
     ),
     context=1024,
     env={"VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT": "1"},
