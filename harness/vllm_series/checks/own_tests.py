@@ -8,7 +8,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from vllm_series.system import console
@@ -20,6 +20,7 @@ MOST_MODULES = 50
 
 # Stands for code that affects every test of its module, such as an autouse fixture.
 _EVERYTHING = "*"
+_ALL_MODULES = "tests/*.py"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -100,6 +101,7 @@ def _defined_by(node: ast.stmt) -> set[str]:
     return {_EVERYTHING} if not names or "pytestmark" in names else names
 
 
+@lru_cache(maxsize=256)  # Each helper that changed leads to the same few modules again.
 def _parse(source: bytes) -> _Module:
     module = _Module()
     for node in ast.parse(source).body:
@@ -139,21 +141,25 @@ class _Tree:
         except SyntaxError as error:
             raise SeriesError(f"{path}, line {error.lineno}: {error.msg}") from None
 
-    def mentioning(self, words: Sequence[str], folder: str) -> list[str]:
-        """Return the modules under `folder` that hold one of the words; "" matches them all."""
+    def mentioning(self, words: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
+        """Return those of the files that hold one of the words; "" matches them all."""
+        if not (words and pathspecs):
+            return []
         options = ["-F", *([] if "" in words else ["-w"]), *(x for w in words for x in ("-e", w))]
-        command = ("grep", "-lz", *options, self.revision, "--", f"{folder}/*.py")
+        command = ("grep", "-lz", *options, self.revision, "--", *pathspecs)
         listed = decode(self.repo.run(*command, check=False).stdout).split("\0")
         return [name.removeprefix(f"{self.revision}:") for name in listed if name]
 
 
-def _importers(tree: _Tree, modules: list[str], name: str, package: PurePosixPath) -> list[str]:
-    """Keep the modules that can import `name` from `package`: those in it, or that name it."""
-    if not modules:
-        return []
-    named = set(tree.mentioning([name], "tests"))
-    outside = tree.mentioning([package.name], "tests")
-    return [m for m in modules if m in named and (m.startswith(f"{package}/") or m in outside)]
+def _exactly(paths: Sequence[str]) -> list[str]:
+    return [f":(literal){path}" for path in paths]
+
+
+def _importers(tree: _Tree, name: str, package: PurePosixPath) -> list[str]:
+    """Return the modules that can import `name` from `package`: those in it, or that name it."""
+    named = tree.mentioning([name], [_ALL_MODULES])
+    outside = tree.mentioning([package.name], _exactly(named))
+    return [module for module in named if module.startswith(f"{package}/") or module in outside]
 
 
 def _users(tree: _Tree, path: str, names: set[str]) -> Iterator[tuple[str, set[str]]]:
@@ -162,11 +168,11 @@ def _users(tree: _Tree, path: str, names: set[str]) -> Iterator[tuple[str, set[s
     is_conftest = file.name == "conftest.py"
     words = [file.name] if file.suffix != ".py" else sorted(names - {_EVERYTHING})
     words = [""] if is_conftest and _EVERYTHING in names else [w for w in words if "::" not in w]
-    folder = str(file.parent) if is_conftest else "tests"
-    others = [other for other in tree.mentioning(words, folder) if other != path] if words else []
-    if file.suffix == ".py" and not is_conftest:
+    among = [f"{file.parent}/*.py" if is_conftest else _ALL_MODULES]
+    if words and file.suffix == ".py" and not is_conftest:
         stem = file.parent.name if file.stem == "__init__" else file.stem
-        others = _importers(tree, others, stem, file.parents[file.stem == "__init__"])
+        among = _exactly(_importers(tree, stem, file.parents[file.stem == "__init__"]))
+    others = [other for other in tree.mentioning(words, among) if other != path]
     if len(others) > MOST_MODULES:
         console.warn(f"{len(others)} modules use what changed in {path}; their tests are not run")
         return

@@ -11,6 +11,7 @@ from vllm_series.checkout import apply, backup, scratch
 from vllm_series.checkout.state import Checkout
 from vllm_series.checks import saved, setting
 from vllm_series.checks.inputs import Inputs
+from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.reach.tracer import Tracer
 from vllm_series.pins.pin import Engine, Pin
 from vllm_series.pins.project import Project
@@ -41,6 +42,10 @@ class Snapshot:
         """The commit of each patch. Uncommitted changes count as one last patch."""
         ids = [commit.id for commit in self.commits]
         return [*ids, self.tip.id] if self.has_uncommitted else ids
+
+    @cached_property
+    def own_tests(self) -> list[str]:
+        return own_tests(self.repo, self.base, self.tip.id)
 
 
 @dataclass

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.checks import unit
-from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
 from vllm_series.report.results import Status, StepKind
@@ -14,8 +13,7 @@ from vllm_series.system import console
 
 
 def _run(run: Run, logs: Path) -> Result:
-    series = run.snapshot
-    own = own_tests(series.repo, series.base, series.tip.id)
+    own = run.snapshot.own_tests
     if not (own or run.pin.config.unit.upstream):
         return Result.nothing_to_do("the series has no test of its own, and the pin lists none")
     with console.progress("Unit tests"):
@@ -33,8 +31,7 @@ def _run(run: Run, logs: Path) -> Result:
 
 
 def _explain(run: Run) -> list[str]:
-    series = run.snapshot
-    own = Counter(t.partition("::")[0] for t in own_tests(series.repo, series.base, series.tip.id))
+    own = Counter(test.partition("::")[0] for test in run.snapshot.own_tests)
     return [
         *(f"{path}: {console.count(n, 'test')} of the series' own" for path, n in own.items()),
         *(f"{test}: the pin lists it" for test in run.pin.config.unit.upstream),

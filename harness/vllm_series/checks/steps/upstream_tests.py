@@ -5,7 +5,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.checks import blame, setting
-from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
 from vllm_series.checks.upstream.setup import UpstreamSetup
@@ -45,8 +44,7 @@ def step(*, thorough: bool) -> StepSpec:
         series = run.snapshot
         if not (chosen := setup(run).choose(series.repo, series.base, series.tip.id)):
             return Result.nothing_to_do("none bears on the series")
-        own = own_tests(series.repo, series.base, series.tip.id)
-        runner = setup(run).runner(series.repo, run.inputs, own)
+        runner = setup(run).runner(series.repo, run.inputs, series.own_tests)
         release = run.pool.runtime(run.sharing(run.unpatched), runner.variables)
         key = setting.key(run.inputs, run.pin, run.unpatched) + series.base
         trial = Trial(runner, setup(run).budget(thorough=thorough), logs, run.store, release, key)
