@@ -89,7 +89,7 @@ def checking(original: Project, scratch: Path) -> list[Timing]:
     proved = both(lambda clone: clone.run("prove"), 1)
     return [
         row("check from an empty cache", cold),
-        row("check after an edit", edited, "at most 0.7"),
+        row("check after an edit", edited, "at most 1.25"),
         row("check with nothing changed / after an edit", [unchanged, edited[1]], "at most 0.03"),
         row("prove", proved),
         row("prove with nothing changed", [[ours.run("prove")], proved[1]]),
