@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
+from vllm_series.checks.source import parse_strictly
 from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git, decode
@@ -104,7 +105,7 @@ def _defined_by(node: ast.stmt) -> set[str]:
 @lru_cache(maxsize=256)  # Each helper that changed leads to the same few modules again.
 def _parse(source: bytes) -> _Module:
     module = _Module()
-    for node in ast.parse(source).body:
+    for node in parse_strictly(source).body:
         if _is_test(node):
             _add_test(module, node, "", [])
         elif isinstance(node, ast.Import | ast.ImportFrom):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,15 +18,26 @@ PACKAGE = "vllm"
 _ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
+# Python 3.11's parser counts its depth in one variable for all threads, and raises a SystemError
+# if a second thread parses while the first is interrupted. The filters for warnings are shared too.
+_parsing = threading.Lock()
+
+
+def parse_strictly(source: bytes) -> ast.Module:
+    """Do as `ast.parse` does, but safely from any thread and with no warnings."""
+    with _parsing, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source)
+
+
 @lru_cache(maxsize=64)  # Most files are the same before a change and after it.
 def parse(source: bytes | None) -> ast.Module:
     """A file that is absent, or that does not compile, counts as an empty one.
 
     Callers share the result, so they must not change it.
     """
-    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source or b"")
+    with suppress(SyntaxError, ValueError, RecursionError):
+        return parse_strictly(source or b"")
     return ast.Module([], [])
 
 

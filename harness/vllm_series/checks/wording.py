@@ -4,6 +4,7 @@ import ast
 import re
 from pathlib import PurePosixPath
 
+from vllm_series.checks.source import parse_strictly
 from vllm_series.system.git import decode
 
 _C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".rs")
@@ -75,7 +76,7 @@ def same_code(path: str, first: bytes, second: bytes, *, ignore_types: bool = Fa
     if suffix not in (".py", ".pyi"):
         return first == second
     try:
-        trees = [ast.parse(source) for source in (first, second)]
+        trees = [parse_strictly(source) for source in (first, second)]
     except (SyntaxError, ValueError):
         return False
     mentioned = {name for tree in trees for name in _names(tree)}

@@ -20,6 +20,7 @@ from msgspec import Meta, Struct
 
 from vllm_series.checks.accuracy import tasks
 from vllm_series.checks.accuracy.named import Named
+from vllm_series.checks.source import parse_strictly
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 
@@ -47,7 +48,7 @@ class ReleaseTest:
         keys: dict[str, Any] = {}
         tolerance = None
         both_ways = False
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(parse_strictly(source)):
             match node:
                 case ast.Subscript(ast.Name("eval_config"), ast.Constant(str(key))):
                     keys.setdefault(key, None)
