@@ -28,20 +28,23 @@ def _cases(step: Step) -> list[Case]:
     return cases
 
 
+def _entry(step: Step, case: Case) -> TestCase:
+    entry = TestCase(_NOT_XML.sub("?", case.id), step.name, case.seconds)
+    if case.outcome != Status.PASSED:
+        kind = Failure if case.outcome == Status.FAILED else Skipped
+        result = kind(_NOT_XML.sub("?", error_line(case)))
+        result.text = _NOT_XML.sub("?", case.detail)
+        entry.result = [result]
+    return entry
+
+
 def render(report: Report) -> bytes:
     xml = JUnitXml(f"vLLM {report.pin}" + (", a rehearsal on the CPU" if report.rehearsal else ""))
     for step in report.steps:
         suite = TestSuite(step.name)
         if step.reused:
             suite.add_property("reused", step.reused)
-        for case in _cases(step):
-            entry = TestCase(_NOT_XML.sub("?", case.id), step.name, case.seconds)
-            if case.outcome != Status.PASSED:
-                kind = Failure if case.outcome == Status.FAILED else Skipped
-                result = kind(_NOT_XML.sub("?", error_line(case)))
-                result.text = _NOT_XML.sub("?", case.detail)
-                entry.result = [result]
-            suite.add_testcase(entry)
+        suite.add_testcases([_entry(step, case) for case in _cases(step)])
         xml.add_testsuite(suite)
     xml.update_statistics()
     return bytes(xml.tostring())
