@@ -13,6 +13,8 @@ from vllm_series.system import process
 
 TIMEOUT_SECONDS = 120
 APIS = ["chat", "completion"]
+# Making a client takes longer than most requests. This one keeps no connection to an old server.
+HTTP = httpx.Client(timeout=TIMEOUT_SECONDS, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def tokens(count):
@@ -38,7 +40,7 @@ class Client:
         return Client(self.server, self.model, seconds)
 
     def get(self, path):
-        return httpx.get(self.server.url + path, timeout=TIMEOUT_SECONDS).raise_for_status()
+        return HTTP.get(self.server.url + path).raise_for_status()
 
     def metric(self, name, **labels):
         """The sum of a metric's samples, or of those that have the given labels."""
@@ -50,7 +52,7 @@ class Client:
 
     def post(self, path, **body):
         body = {"model": MODEL_NAME, **body}
-        return httpx.post(self.server.url + path, json=body, timeout=TIMEOUT_SECONDS)
+        return HTTP.post(self.server.url + path, json=body)
 
     def ask(self, api, prompt="Tell me a long story.", *, stream=False, **fields):
         """`fields` go into the body as they are. By default only a limit ends the reply."""
