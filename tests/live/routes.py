@@ -1,8 +1,6 @@
 """The routes of a test server. The harness's `audit` has the table of how to ask each."""
 
-import httpx
-
-from client import TIMEOUT_SECONDS
+from client import HTTP
 from vllm_series.commands.audit.routes import GENERATES_NOTHING, ROUTES, Count
 
 MESSAGES = [{"role": "user", "content": "Count from one to fifty."}]
@@ -17,7 +15,7 @@ TEXT_ROUTES = ROUTES.keys() - {*SPEECH_ROUTES, "/cohere/v2/chat"}
 def tokens_from(vllm, route):
     """Ask a route for TOO_MANY tokens. Return how many it gave, or the text of its refusal."""
     request = ROUTES[route].request(vllm.server.model, TOO_MANY, False)
-    reply = httpx.post(vllm.server.url + route, timeout=TIMEOUT_SECONDS, **request)
+    reply = HTTP.post(vllm.server.url + route, **request)
     if not reply.is_success:
         return reply.text
     count = Count()
@@ -26,7 +24,7 @@ def tokens_from(vllm, route):
 
 
 def served_routes(vllm):
-    paths = httpx.get(f"{vllm.server.url}/openapi.json").raise_for_status().json()["paths"]
+    paths = vllm.get("/openapi.json").json()["paths"]
     return {path for path, methods in paths.items() if "post" in methods}
 
 
