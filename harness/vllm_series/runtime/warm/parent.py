@@ -105,7 +105,7 @@ class Preloaded:
                 return f"the preloaded libraries were imported with another {name}"
         if self.files.keys() & set(request["files"]):
             return "a preloaded library holds a file under a number that the caller uses"
-        for folder in _search_path(request)[: 1 if self.has_tree else None]:
+        for folder in self.search_path(request):
             for entry in Path(request["cwd"], folder).glob("*"):
                 name = entry.name.partition(".")[0]
                 loaded = name in sys.modules or name in ("sitecustomize", "usercustomize")
@@ -114,14 +114,15 @@ class Preloaded:
                     return f"{entry} would be imported in place of a preloaded module"
         return ""
 
-
-def _search_path(request: dict[str, Any]) -> list[str]:
-    """Return the folders that Python would put first on `sys.path`."""
-    first = request["args"][0]
-    cwd = request["cwd"]
-    start = {"-c": "", "-m": cwd}.get(first, str(Path(cwd, first).resolve().parent))
-    listed = filter(None, request["env"].get("PYTHONPATH", "").split(os.pathsep))
-    return [start, *(str(Path(cwd, folder)) for folder in listed)]
+    def search_path(self, request: dict[str, Any]) -> list[str]:
+        """Return the folders that Python would put first on `sys.path`, and that are not there."""
+        first = request["args"][0]
+        cwd = request["cwd"]
+        start = {"-c": "", "-m": cwd}.get(first, str(Path(cwd, first).resolve().parent))
+        if self.has_tree:
+            return [start]
+        listed = filter(None, request["env"].get("PYTHONPATH", "").split(os.pathsep))
+        return [start, *(str(Path(cwd, folder)) for folder in listed)]
 
 
 def _become(request: dict[str, Any], files: list[int], libraries: Preloaded, launcher: str) -> None:
@@ -144,7 +145,7 @@ def _become(request: dict[str, Any], files: list[int], libraries: Preloaded, lau
             if name not in set_by_libraries or value != libraries.before.get(name)
         },
     )
-    sys.path[:0] = _search_path(request)[: 1 if libraries.has_tree else None]
+    sys.path[:0] = libraries.search_path(request)
     os.write(2, libraries.printed)
     importlib.invalidate_caches()
     # So that its own children start warm too.
