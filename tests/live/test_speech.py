@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-import httpx
 import pytest
 
-from client import TIMEOUT_SECONDS
+from client import HTTP
 from routes import SPEECH_ROUTES, unknown_routes
 from setups import SPEECH, SPEECH_CAP
 from vllm_series.runtime.server import MODEL_NAME
@@ -18,11 +17,10 @@ pytestmark = pytest.mark.server(SPEECH)
 @pytest.mark.parametrize(("asked", "served"), [(100, SPEECH_CAP), (2, 2)])
 def test_the_cap_holds(vllm, route, asked, served):
     form = {"model": MODEL_NAME, "language": "en", "max_completion_tokens": asked}
-    reply = httpx.post(
+    reply = HTTP.post(
         vllm.server.url + route,
         data=form | {"stream": True, "stream_include_usage": True},
         files={"file": ("speech.flac", Path(__file__).with_name("speech.flac").read_bytes())},
-        timeout=TIMEOUT_SECONDS,
     )
     events = [json.loads(line[6:]) for line in reply.text.splitlines() if line[:7] == "data: {"]
     assert events, reply.text
