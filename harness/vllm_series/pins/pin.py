@@ -50,10 +50,10 @@ class Environment(Strict, frozen=True):
     overrides: list[str] = []
     # Slow modules that are imported once, for all the processes of a run.
     preload: list[str] = []
-    # Modules of vLLM that are imported once, for all the servers of the live tests.
-    preload_vllm: list[str] = []
     # Variables for those processes, in which {env} stands for the environment's folder.
     preload_env: dict[str, str] = {}
+    # Modules of vLLM that are imported once, for all the servers of the live tests.
+    preload_vllm: list[str] = []
 
     def __post_init__(self) -> None:
         if self.exclude_newer:
