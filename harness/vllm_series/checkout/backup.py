@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vllm_series.checkout.state import BRANCH
 from vllm_series.pins.project import Project
+from vllm_series.system import files
 from vllm_series.system.git import Git, encode
 
 REFS = "refs/backup"
@@ -31,10 +32,8 @@ def move_aside(project: Project, folder: Path) -> Path:
 
 def snapshot(repo: Git, *also: str) -> str:
     """The work tree as a tree object, with untracked files and the ignored paths in `also`."""
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        scratch = repo.with_env(
-            GIT_INDEX_FILE=str(Path(folder, "index")), GIT_LITERAL_PATHSPECS="1"
-        )
+    with files.temporary() as folder:
+        scratch = repo.with_env(GIT_INDEX_FILE=str(folder / "index"), GIT_LITERAL_PATHSPECS="1")
         scratch("read-tree", "HEAD")
         # Ignored files that the user staged by force are work too.
         added = repo.names("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")

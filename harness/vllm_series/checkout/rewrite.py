@@ -5,12 +5,11 @@ which changes the ids of upstream's signed commits.
 """
 
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from vllm_series.system import process
+from vllm_series.system import files, process
 from vllm_series.system.git import Git
 
 BRANCH = "refs/heads/vllm-series-rewritten"
@@ -24,8 +23,8 @@ def filtered(
 
     No commit is pruned, so the new ones pair with the old; some may have become empty.
     """
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        clone = Git(Path(folder))
+    with files.temporary() as folder:
+        clone = Git(folder)
         clone("clone", "-q", "--bare", "--shared", "--template=", "--", source, ".")
         clone("update-ref", BRANCH, end)
         paths = [f"--path{'-glob' if set(path) & set('*?[') else ''}={path}" for path in drop]

@@ -1,12 +1,10 @@
 """Making a straight line of a range with merges, so that each commit can be a patch."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from vllm_series.checkout.pick import pick, undo
-from vllm_series.system import console
+from vllm_series.system import console, files
 from vllm_series.system.git import Commit, Git
 
 
@@ -16,8 +14,8 @@ def straightened(fork: Git, start: str, commits: Sequence[Commit]) -> Iterator[G
 
     Each commit that applies in turn is kept. What the others and the merges did is one last commit.
     """
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        clone = fork.clone(Path(folder), "--shared")
+    with files.temporary() as folder:
+        clone = fork.clone(folder, "--shared")
         clone("checkout", "-q", "--detach", start)
         folded = []
         for commit in commits:

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -79,6 +80,13 @@ def remove(path: Path) -> None:
     if path.exists():
         path.rename(doomed)
         shutil.rmtree(doomed)
+
+
+@contextmanager
+def temporary() -> Iterator[Path]:
+    """Yield a new folder that only this user can open, and remove it afterwards."""
+    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+        yield Path(folder)
 
 
 @contextmanager

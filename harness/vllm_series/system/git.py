@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -293,8 +292,8 @@ class Git:
     def neutral(self) -> Iterator["Git"]:
         """Yield a scratch repository that shares our objects, and has no config, refs or files."""
         objects = self("rev-parse", "--path-format=absolute", "--git-path", "objects")
-        with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-            yield Git.init(Path(folder), bare=True).with_env(GIT_OBJECT_DIRECTORY=objects)
+        with files.temporary() as folder:
+            yield Git.init(folder, bare=True).with_env(GIT_OBJECT_DIRECTORY=objects)
 
 
 def _keep_bytes(git_dir: Path) -> None:

@@ -5,13 +5,13 @@ worker dies. A worker never asks for a second slot, so none can wait for ever on
 """
 
 import fcntl
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
+from vllm_series.system import files
 from vllm_series.system.errors import SeriesError
 
 # Each worker that is waiting, and is not patient, holds a shared lock on this file.
@@ -23,10 +23,10 @@ _POLL_SECONDS = 0.2
 @contextmanager
 def provide(number: int) -> Iterator[str]:
     """Yield a folder of `number` slots. Once the block ends, no worker can take one."""
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+    with files.temporary() as folder:
         for name in (_QUEUE, *(f"slot-{index}" for index in range(number))):
-            Path(folder, name).touch()
-        yield folder
+            (folder / name).touch()
+        yield str(folder)
 
 
 def count(folder: str) -> int:

@@ -4,7 +4,6 @@ A task of log likelihoods uses the server as its tokenizer, and the likelihoods 
 well as the answers. For a perplexity, a document's score is its log likelihood.
 """
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -97,13 +96,10 @@ def read_description(folder: Path) -> Description:
 
 def load(wanted: Named, env: Path) -> Named:
     """Have lm_eval load the tasks and their data, so that what is wrong shows with no server."""
-    with (
-        console.progress(f"Loading {wanted.name}"),
-        tempfile.TemporaryDirectory(prefix="vllm-series-") as name,
-    ):
-        command = [env / "bin" / "python", SCRIPT, wanted.write(Path(name))]
+    with console.progress(f"Loading {wanted.name}"), files.temporary() as folder:
+        command = [env / "bin" / "python", SCRIPT, wanted.write(folder)]
         process.run(command, env=environment.activated(env))
-        return replace(wanted, found=read_description(Path(name)))
+        return replace(wanted, found=read_description(folder))
 
 
 def require_same_documents(dataset: Named, folder: Path) -> None:

@@ -1,7 +1,6 @@
 """Finding the flaws that a change adds to a tree, and the commit that added each."""
 
 import bisect
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from vllm_series.checks.static.reading import Flaw, Reading
 from vllm_series.checks.static.ty import Rule
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.system import console
+from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
@@ -156,10 +155,7 @@ def _does_not_parse(path: Path) -> bool:
 @contextmanager
 def working_in(tree: Git, pin: Pin, within: str = "") -> Iterator[Examiner]:
     """Yield an examiner that works in the scratch `tree`, and in a temporary one."""
-    with (
-        tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
-        scratch.tree(tree, Path(folder, "vllm")) as other,
-    ):
+    with files.temporary() as folder, scratch.tree(tree, folder / "vllm") as other:
         _keep_python(other, within)
         yield Examiner(tree, other, pin)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -75,8 +74,8 @@ def check(tree: Path, paths: Sequence[str], python: str) -> list[Diagnostic]:
     """Return what ty finds in these files of `tree`, as code for that version of Python."""
     if not paths:
         return []
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        options = [*_prepare(Path(folder), python), "--output-format=gitlab"]
+    with files.temporary() as folder:
+        options = [*_prepare(folder, python), "--output-format=gitlab"]
         command = [_PROGRAM, "check", *options, "--", *paths]
         done = process.run(command, cwd=tree, env={}, check=False)
     if done.returncode not in (0, _FOUND_SOMETHING):

@@ -1,15 +1,13 @@
 """Building the branch, in a scratch tree: the chosen patches and only what they need."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from vllm_series.checkout import rewrite, scratch
 from vllm_series.checkout.pick import pick, undo
 from vllm_series.checkout.state import Checkout
 from vllm_series.commands.pr.identity import Identity
-from vllm_series.system import console, hints
+from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Commit, Git, encode
 
@@ -28,8 +26,8 @@ def for_upstream(checkout: Checkout, user: Identity | None, into: Git) -> dict[i
     base = checkout.synced.base
     head = checkout.git("rev-parse", "HEAD")
     local = [*GENERATED, *checkout.project.pin.config.local_paths]
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        mailmap = Path(folder, "mailmap")
+    with files.temporary() as folder:
+        mailmap = folder / "mailmap"
         mailmap.write_bytes(
             encode(f"{user} {PLACEHOLDER_NAME} <{PLACEHOLDER_EMAIL}>\n" if user else "")
         )

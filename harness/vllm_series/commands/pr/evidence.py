@@ -1,6 +1,5 @@
 """Evidence for the exact tree that is submitted. What cannot be had is marked missing."""
 
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from vllm_series.report.results import Accuracy, Case, PatchResult, Speed, Statu
 from vllm_series.runtime import backends
 from vllm_series.runtime.runtime import BackendChoice
 from vllm_series.runtime.warm.start import Pool
-from vllm_series.system import console, process
+from vllm_series.system import console, files, process
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
@@ -90,9 +89,9 @@ class Collector:
             found.summary = summaries[-1].strip("= ") if summaries else ""
         if not (self.unbuildable or found.proof.flaws or found.proof.docs_only):
             found.proof.upstream = self._upstream_tests(tip.id)
-        with tempfile.TemporaryDirectory(prefix="vllm-series-") as scratch:
+        with files.temporary() as scratch:
             try:
-                linting = rules.with_tree_linters(pin, self.tree.path, Path(scratch))
+                linting = rules.with_tree_linters(pin, self.tree.path, scratch)
                 found.proof.linters = lint.run(linting, self.tree.path, found.proof.changed)
             except SeriesError as error:
                 found.no_linters = str(error).partition("\n")[0]
@@ -101,7 +100,8 @@ class Collector:
         if report and report.tree == self.checkout.git("rev-parse", "HEAD^{tree}"):
             found.by_patch = report.patches
             step = None if report.rehearsal else report.first(StepKind.PERF)
-            found.speed, found.backend = step.speed if step else None, report.backend
+            found.speed = step.speed if step else None
+            found.backend = report.backend
         found.gaining = {gain.patch for gain in pin.config.perf.gains}
         return found
 

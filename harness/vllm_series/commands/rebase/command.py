@@ -1,7 +1,6 @@
 """The steps of `rebase`. The old pin and its checkout are only read."""
 
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,10 +47,7 @@ def preview(project: Project, to: str, *, merge: bool = False) -> Rebased:
     wanted = target.find(to, project.pin.config.version)
     checkout = Checkout(project)
     source = base.repository(wanted.as_pin(project.pin.folder))
-    with (
-        tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
-        scratch.tree(source, Path(folder, "vllm")) as repo,
-    ):
+    with files.temporary() as folder, scratch.tree(source, folder / "vllm") as repo:
         if not merge:  # Only a merge works on files.
             scratch.keep_only(repo)
         repo("checkout", "-q", "-B", BRANCH, base.TAG)

@@ -4,10 +4,9 @@ The new release plays no part here. A patch needs another if, on the old release
 some file cannot be made without the other's.
 """
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
+from vllm_series.system import files
 from vllm_series.system.git import Commit, Git
 
 
@@ -44,8 +43,8 @@ class LeftOut:
     def _merge(self, commit: Commit, name: str) -> bytes | None:
         """Return the file with only the kept patches and `commit`; None if that conflicts."""
         before, after = (self._repo.read(c, name) for c in (commit.parents[0], commit.id))
-        with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-            paths = [Path(folder, side) for side in ("ours", "base", "theirs")]
+        with files.temporary() as folder:
+            paths = [folder / side for side in ("ours", "base", "theirs")]
             for path, content in zip(paths, (self._without[name], before, after), strict=True):
                 if content is None:
                     return None

@@ -6,7 +6,6 @@ that also holds what they changed in other files to make it work.
 
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +30,7 @@ class KnownConflict(msgspec.Struct, frozen=True):
 
 def _work_tree(repo: Git) -> str:
     """Return it as a tree. The index keeps its conflicts, since a copy of it is used."""
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+    with files.temporary() as folder:
         index = shutil.copy2(repo.path / ".git/index", folder)
         copy = repo.with_env(GIT_INDEX_FILE=str(index))
         copy("add", "--update")

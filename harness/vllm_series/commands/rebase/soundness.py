@@ -1,12 +1,10 @@
 """Whether patches that applied as text still hold together on the new release."""
 
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 from vllm_series.checkout import base
 from vllm_series.checks import source
@@ -14,6 +12,7 @@ from vllm_series.checks.static import definitions, examine
 from vllm_series.checks.static.definitions import Definition
 from vllm_series.checks.static.reading import Flaw
 from vllm_series.pins.project import Project
+from vllm_series.system import files
 from vllm_series.system.git import Commit, Git, decode
 
 _PACKAGE = ":(glob)vllm/**/*.py"
@@ -31,7 +30,8 @@ class Soundness:
     def defines(self, index: int, flaw: Flaw) -> bool:
         """Say whether a patch defines what `flaw` misses."""
         if index not in self._names:
-            old, new = self._commits[index].parents[0], self._commits[index].id
+            old = self._commits[index].parents[0]
+            new = self._commits[index].id
             paths = filter(source.in_package, self._repo.changed(old, new))
             found = (definitions.introduced(self._repo, old, new, path) for path in paths)
             self._names[index] = set().union(*found)
@@ -63,7 +63,8 @@ class Soundness:
         """
         if not self._commits:
             return set()
-        old, tip = self._commits[0].parents[0], self._commits[-1].id
+        old = self._commits[0].parents[0]
+        tip = self._commits[-1].id
         diff = decode(self._repo.run("diff-tree", "-p", "-U0", old, tip, "--", _PACKAGE).stdout)
         read = set(re.findall(r"\.([A-Za-z_]\w*)", "\n".join(re.findall(r"(?m)^\+.*", diff))))
         # Most are in the files that the series changes, and a search for fewer words is quicker.
@@ -85,7 +86,7 @@ class Soundness:
 @contextmanager
 def examining(repo: Git, project: Project, commits: Sequence[Commit]) -> Iterator[Soundness]:
     with (
-        tempfile.TemporaryDirectory(prefix="vllm-series-") as folder,
-        examine.examiner(repo, project, Path(folder, "vllm"), within=source.PACKAGE) as examiner,
+        files.temporary() as folder,
+        examine.examiner(repo, project, folder / "vllm", within=source.PACKAGE) as examiner,
     ):
         yield Soundness(repo, commits, examiner)
