@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from vllm_series.system.git import Git, decode
+from vllm_series.patchfiles import unified
+from vllm_series.system.git import Git
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 PACKAGE = "vllm"
@@ -77,12 +78,8 @@ def changed_lines(repo: Git, old: str, new: str, path: str) -> tuple[set[int], s
     """Return the numbers of the lines that a change takes out of a file, and of those it adds."""
     options = ("-U0", "--text", "--no-ext-diff", "--no-renames")
     diff = repo.with_env(GIT_LITERAL_PATHSPECS="1").run("diff", *options, old, new, "--", path)
-    sides: tuple[set[int], set[int]] = (set(), set())
-    for header in re.findall(r"(?m)^@@ -(\S+) \+(\S+) @@", decode(diff.stdout)):
-        for numbers, span in zip(sides, header, strict=True):
-            first, _, count = span.partition(",")
-            numbers.update(range(int(first), int(first) + int(count or 1)))
-    return sides
+    spans = unified.spans(diff.stdout)
+    return {n + 1 for old, _ in spans for n in old}, {n + 1 for _, new in spans for n in new}
 
 
 def names(text: bytes) -> set[str]:

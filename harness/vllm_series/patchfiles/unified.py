@@ -74,6 +74,18 @@ def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
+def spans(diff: bytes) -> list[tuple[range, range]]:
+    """Return the old lines and the new lines of each hunk, counted from 0, in a diff from git."""
+
+    def span(first: bytes, size: bytes) -> range:
+        count = int(size or 1)
+        start = int(first) - 1 if count else int(first)  # An empty span names the line before it.
+        return range(start, start + count)
+
+    headers = re.findall(rb"(?m)^" + _HUNK.pattern, diff)
+    return [(span(*header[:2]), span(*header[2:])) for header in headers]
+
+
 def _path(text: bytes) -> str:
     if quoted := re.match(_QUOTED, text):
         try:

@@ -1,12 +1,12 @@
 """What one side did to a text, as replacements of runs of lines."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from vllm_series.system.git import Git, decode, encode
+from vllm_series.patchfiles import unified
+from vllm_series.system import files
+from vllm_series.system.git import Git, encode
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,16 @@ def lines_of(text: str) -> list[str]:
 
 
 def between(old: str, new: str) -> list[Replacement]:
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
+    with files.temporary() as folder:
         for name, text in (("old", old), ("new", new)):
-            Path(folder, name).write_bytes(encode(text))
+            (folder / name).write_bytes(encode(text))
         options = ("--no-index", "--histogram", "--text", "-U0")
-        diff = Git(Path(folder)).run("diff", *options, "old", "new", check=False).stdout
+        diff = Git(folder).run("diff", *options, "old", "new", check=False).stdout
     lines = lines_of(new)
-    found = []
-    for header in re.findall(r"(?m)^@@ -(\S+) \+(\S+) @@", decode(diff)):
-        (start, end), (new_start, new_end) = map(_span, header)
-        found.append(Replacement(start, end, tuple(lines[new_start:new_end]), new_start))
-    return found
-
-
-def _span(text: str) -> tuple[int, int]:
-    """An empty span is given by the line before it."""
-    first, _, size = text.partition(",")
-    count = int(size or 1)
-    start = int(first) - 1 if count else int(first)
-    return start, start + count
+    return [
+        Replacement(gone.start, gone.stop, tuple(lines[added.start : added.stop]), added.start)
+        for gone, added in unified.spans(diff)
+    ]
 
 
 def apply(old: Sequence[str], edits: Iterable[Replacement]) -> tuple[str, dict[Replacement, int]]:
