@@ -1,6 +1,5 @@
 """Packing the series and installer.py into a .pyz, with a Dockerfile beside it."""
 
-import hashlib
 import io
 import json
 import re
@@ -139,18 +138,14 @@ def _changes(repo: Git, base: str, tree: str) -> dict[str, dict[str, object]]:
         old, new = (repo.read(revision, path) for revision in (base, tree))
         if path != _VERSION_FILE:
             found[path] = {
-                "before": _sha256(old),
-                "after": _sha256(new),
+                "before": installer.sha256(old),
+                "after": installer.sha256(new),
                 "mode": int(mode[3:], 8) if mode != old_mode else None,
                 "edits": _edits(repo, f"{base}:{path}", f"{tree}:{path}", old, new),
             }
     if not found:
         raise SeriesError(f"the series changes nothing under {_PACKAGE}, so it needs no overlay")
     return found
-
-
-def _sha256(data: bytes | None) -> str | None:
-    return None if data is None else hashlib.sha256(data).hexdigest()
 
 
 def _edits(
