@@ -81,24 +81,24 @@ def small_server_args():
     return [] if target().runtime.on_gpu else target().live.small_cpu_server_args
 
 
+def runtime_of(setup):
+    runtime = target().runtime
+    return runtime.with_plugin(Path(__file__).with_name("plugin")) if setup.plugin else runtime
+
+
 @contextmanager
 def serving(setup):
     folder, model = prepare(setup)
-    runtime = target().runtime
     args = ["--max-model-len", str(setup.context), *setup.args]
     if not setup.model:  # With requests logged, 0.35.0 fails on any that holds an audio file.
         args += target().live.server_args
         args += small_server_args() if setup.context <= SMALL_CONTEXT else []
-    plugin = Path(__file__).with_name("plugin")
-    env = {"PYTHONPATH": f"{runtime.test_environ()['PYTHONPATH']}{os.pathsep}{plugin}"}
-    env = env if setup.plugin else {}
     with ExitStack() as stack:
         if setup.tool_server:
             args += ["--tool-server", stack.enter_context(tool_server(folder))]
         log = folder / "server.log"
-        yield Client(
-            stack.enter_context(server.start(runtime, model, args, log, env | setup.env)), model
-        )
+        started = server.start(runtime_of(setup), model, args, log, setup.env)
+        yield Client(stack.enter_context(started), model)
 
 
 class Slot:
@@ -185,15 +185,18 @@ def python(request, slot):
 
     Returns its output, or the file that it `writes`. Once that has its `lines`, the process need
     not end: on the CPU, upstream's 0.6.6.post1 can hang as it stops its workers.
+    With `plugin` it starts as a server does, which is sooner: vLLM may be imported already.
     """
     slot.get(None)
 
-    def run(*args, writes=None, lines=0, **setup):
+    def run(*args, writes=None, lines=0, plugin=False, **fields):
         def written():
             return (folder / writes).exists() and (folder / writes).read_text().count("\n") >= lines
 
-        folder, _ = prepare(Setup(_name(request), **setup))
-        runtime, log = target().runtime, folder / "python.log"
+        setup = Setup(_name(request), plugin=plugin, **fields)
+        folder, _ = prepare(setup)
+        runtime = runtime_of(setup)
+        log = folder / "python.log"
         command, deadline = [runtime.python, *args], time.monotonic() + 600
         with process.spawn(command, log, cwd=folder, env=runtime.test_environ()) as child:
             while child.poll() is None and not (writes and written()):

@@ -103,6 +103,7 @@ def test_run_batch(python, small_engine_args):
         files={**CAPPED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
         writes="out.jsonl",
         lines=len(batch),
+        plugin=True,
     )
     replies = [json.loads(line) for line in output.splitlines()]
     used = {r["custom_id"]: r["response"]["body"]["usage"]["completion_tokens"] for r in replies}
@@ -114,6 +115,6 @@ def test_offline_llm_takes_the_cap_as_its_default_only(python, small_engine_args
     # No request can set ignore_eos here, so the replies must not be left to chance.
     model_file = {"top_k": 1, "max_new_tokens": LOW_MODEL_CAP}
     found = json.loads(
-        python(script, *small_engine_args, model_file=model_file, writes="result.json")
+        python(script, *small_engine_args, model_file=model_file, writes="result.json", plugin=True)
     )
     assert found == {"generate": LOW_MODEL_CAP, "chat": LOW_MODEL_CAP, "explicit": 6, "top_k": 1}

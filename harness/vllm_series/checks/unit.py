@@ -1,7 +1,6 @@
 """Unit tests in vLLM's own tree: the patches' own, and those of upstream's that a pin names."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -31,10 +30,9 @@ def _pytest(
 ) -> tuple[list[Case], list[str]]:
     """Return the results, and the ids of the tests that pytest collected."""
     tree = Path(runtime.tree)
-    env = runtime.test_environ()
+    env = runtime.with_plugin(PLUGINS).test_environ()
     listing = log.with_suffix(".json")
     listing.unlink(missing_ok=True)
-    env["PYTHONPATH"] += f"{os.pathsep}{PLUGINS}"
     args = [
         "-p",
         "series_selection",

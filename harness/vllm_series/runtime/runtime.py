@@ -140,9 +140,10 @@ class Runtime(msgspec.Struct, frozen=True):
         merged = {**self.testing.variables, **(variables or {})}
         return replace(self, testing=replace(self.testing, variables=merged))
 
-    def with_plugin(self, folder: str) -> "Runtime":
+    def with_plugin(self, folder: str | Path) -> "Runtime":
         """Return a copy whose tests can import what is in `folder`."""
-        return replace(self, testing=replace(self.testing, path=[*self.testing.path, folder]))
+        path = [*self.testing.path, str(folder)]
+        return replace(self, testing=replace(self.testing, path=path))
 
     def like_a_card(self) -> "Runtime":
         """Return a copy whose test servers compute as a card does: its dtype, and its noise."""

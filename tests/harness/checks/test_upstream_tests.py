@@ -7,6 +7,7 @@ import pytest
 
 from serving_world import SERVING_RELEASE, ServingWorld
 from vllm_series.checks.steps import unit_tests, upstream_tests
+from vllm_series.checks.unit import PLUGINS
 from vllm_series.checks.upstream import choice
 from vllm_series.checks.upstream.runner import Runner, WantedFile
 from vllm_series.commands import check
@@ -148,7 +149,8 @@ def run_files(tmp_path, files, **budget):
     """Runs test files with the harness's own Python, which has pytest."""
     write(tmp_path, files)
     runtime = SimpleNamespace(tree=str(tmp_path), python=sys.executable, on_gpu=False, slots="")
-    runtime.test_environ = lambda: {"PYTHONPATH": str(tmp_path)}
+    runtime.with_plugin = lambda folder: runtime
+    runtime.test_environ = lambda: {"PYTHONPATH": f"{tmp_path}:{PLUGINS}"}
     wanted = list(map(WantedFile, files))
     return Runner(".", [], {}).run(runtime, wanted, Budget(**budget), tmp_path / "run.log")
 

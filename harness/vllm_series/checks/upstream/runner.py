@@ -1,6 +1,5 @@
 """Running many of upstream's test files on one tree, within limits of time."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -85,8 +84,7 @@ class Runner:
             "results": str(results),
         }
         files.write(log.with_suffix(".json"), msgspec.json.encode(job))
-        env = {**runtime.test_environ(), **self.variables}
-        env["PYTHONPATH"] += f"{os.pathsep}{unit.PLUGINS}"
+        env = {**runtime.with_plugin(unit.PLUGINS).test_environ(), **self.variables}
         command = [runtime.python, str(_SCRIPT), str(log.with_suffix(".json"))]
         with slots.take(runtime.slots):
             cwd = Path(runtime.tree, self.folder)

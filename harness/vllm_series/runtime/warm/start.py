@@ -12,7 +12,6 @@ Its client falls back on the first parent.
 
 import os
 import shlex
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +21,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.runtime.runtime import Runtime
-from vllm_series.system import process
+from vllm_series.system import files, process
 
 # Set this to 1 to start every process plainly.
 PLAIN_VARIABLE = "VLLM_SERIES_PLAIN_START"
@@ -72,13 +71,12 @@ class Pool(ExitStack):
 def with_vllm(warm: Runtime, plugins: Path, log: Path) -> Iterator[Runtime]:
     """Yield a copy whose processes start with vLLM imported. The tree must not change meanwhile.
 
-    That holds for those that have `plugins` last on PYTHONPATH. The others start as `warm`'s do.
+    That holds once `with_plugin(plugins)` is added. Other processes start as `warm`'s do.
     """
     if not (warm.launcher and warm.preload.modules):
         yield warm
         return
-    env = warm.test_environ()
-    env["PYTHONPATH"] += f"{os.pathsep}{plugins}"
+    env = warm.with_plugin(plugins).test_environ()
     real = replace(warm, launcher="").python
     with _parent(real, warm.launcher, warm.preload.modules, env, log) as launcher:
         yield replace(warm, launcher=launcher)
@@ -90,8 +88,7 @@ def _parent(
 ) -> Iterator[str]:
     """Start a parent with the Python `slower`, and yield a launcher that falls back on that."""
     # Only this user can open the folder, and so the socket in it.
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as name:
-        folder = Path(name)
+    with files.temporary() as folder:
         address = str(folder / "socket")
         launcher = folder / "python"
         client = shlex.join([real, "-I", "-S", str(_HERE / "client.py"), address, slower])
@@ -103,7 +100,6 @@ def _parent(
         unbuffered = ["-u"] if slower == real else []  # A copy is unbuffered already.
         command = [slower, *unbuffered, str(_HERE / "parent.py"), address, str(launcher), *modules]
         with process.spawn(command, log, cwd=folder, env=env) as parent:
-            # It listens before it imports anything, so an early client waits for the modules.
             while parent.poll() is None and not Path(address).exists():
                 time.sleep(0.01)
             yield str(launcher)
