@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +20,7 @@ from vllm_series.report.results import Case, Status, failures
 from vllm_series.runtime import environment, models
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.runtime.warm.start import Pool, with_vllm
-from vllm_series.system import files
+from vllm_series.system import files, slots
 
 VARIABLE = "SERIES_LIVE_TARGET"
 SMOKE = "test_smoke.py"
@@ -109,13 +108,16 @@ def _pytest(suite: Suite, target: Target, cases: Sequence[str]) -> list[Case]:
     if not cases:
         return []
     env = environment.inherited() | environment.without_proxy(os.environ)
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as name:
-        folder = Path(name).resolve()
+    with files.temporary() as made:
+        folder = made.resolve()
         args = ["-c", str(folder / "pytest.ini"), "-p", "vllm_series.checks.live_slots"]
         args += suite.assemble(folder)
         args += [f"-n{target.runtime.capacity()}", "--dist=loadgroup", *cases]
         env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[2]}{os.pathsep}{folder}"
         log = Path(target.logs, "pytest.log")
         with with_vllm(target.runtime, folder / "plugin", log.with_name("preload.log")) as runtime:
+            # pytest's workers take memory, so start them only once the other steps make room.
+            with slots.take(runtime.slots, patient=True):
+                pass
             env[VARIABLE] = msgspec.json.encode(replace(target, runtime=runtime)).decode()
             return pytest_run.run(sys.executable, args, log, root=folder, cwd=folder, env=env)

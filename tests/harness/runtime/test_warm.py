@@ -73,6 +73,15 @@ def test_each_process_has_its_own_arguments_files_variables_and_tree(python, tmp
         assert run(python, "-c", WARM, env=env) == (0, "True\n")
 
 
+def test_the_libraries_are_imported_only_once_a_process_wants_them(pool, tmp_path):
+    python = pool.python(sys.executable, ["gettext", "this"], ENV)  # `this` prints as it loads.
+    log = tmp_path / "logs/preload-0.log"
+    time.sleep(0.5)
+    assert log.read_text() == ""
+    assert run(python, "-c", WARM) == (0, "True\n")
+    assert "Zen of Python" in log.read_text()
+
+
 def test_errors_signals_and_random_numbers(python):
     assert run(python, "-c", "1 / 0")[0] == 1
     assert run(python, "-c", "import os; os.kill(os.getpid(), 9)")[0] == -signal.SIGKILL

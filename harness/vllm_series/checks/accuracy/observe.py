@@ -175,8 +175,6 @@ class Observer:
             runtime = runtime.with_variables(self.plan.file.variables)
         if self.pool and not plain:
             runtime = self.pool.runtime(runtime)
-        if request.scored:
-            self._eval_python()  # Its libraries load while the server starts.
         found = Observed()
         args = self._args(runtime, request)
         with server.start(runtime, self.model, args, folder / "server.log") as running:

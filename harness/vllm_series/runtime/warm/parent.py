@@ -1,7 +1,8 @@
 """Script: parent.py SOCKET LAUNCHER LIBRARY... See start.py.
 
-It imports the libraries, then forks a copy of itself for each client. It runs in the environment
-that it serves, on any Python that vLLM supports, so it can import nothing of the harness.
+When its first client comes, it imports the libraries. It forks a copy of itself for each client.
+It runs in the environment that it serves, on any Python that vLLM supports, so it can import
+nothing of the harness.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import json
 import multiprocessing
 import os
 import runpy
+import select
 import selectors
 import signal
 import socket
@@ -272,6 +274,7 @@ def _preload_and_serve(args: list[str], env: dict[str, str], earlier: Preloaded 
     # In a second attempt, the address is the number of the first attempt's open socket.
     is_retry = address.isdigit()
     listener = socket.socket(fileno=int(address)) if is_retry else _listen(address)
+    select.select([listener], [], [])  # The libraries take memory, so wait until they are wanted.
     loaded = Preloaded(libraries, env, earlier)
     if loaded.unsafe_to_fork() and not (is_retry or earlier):
         # A library's first import ever can start a thread, as transformers does to tidy its cache.
