@@ -1,6 +1,6 @@
 """Running the chosen tests on a changed tree, and telling its failures from the release's own."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,8 @@ from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, files, process
 
 _SAVED = "upstream-tests-before"
+# What is saved for one file: the results for each test that was asked for. That may be the file.
+_Known = dict[str, list[Ran]]
 # When a test is repeated it gets this many times its limit, so that a busy machine cannot fail it.
 _PATIENCE = 3
 # Of the tests in one file that ran out of time, only this many are repeated.
@@ -68,22 +70,22 @@ class Trial:
         return total
 
     def _without_the_change(self, suspects: Sequence[Ran]) -> list[Ran]:
-        """Run these tests on the tree before the change. Each file's results are saved."""
-        by_file = defaultdict(list)
-        for ran in suspects:
-            by_file[ran.file].append(ran.test)
+        """Run these tests on the tree before the change, unless an earlier run has."""
         common = (self.before_key, repr(self.runner.variables), str(self.budget.per_test))
-        keys = {path: files.digest(*common, *sorted(tests)) for path, tests in by_file.items()}
-        known = {path: self.store.reusable(_SAVED, key, list[Ran]) for path, key in keys.items()}
-        missing = [test for path, tests in by_file.items() if not known[path] for test in tests]
+        keys = {ran.file: files.digest(*common, ran.file) for ran in suspects}
+        known = {path: self.store.reusable(_SAVED, key, _Known) or {} for path, key in keys.items()}
+        missing = [ran for ran in suspects if ran.test not in known[ran.file]]
+        tests = [ran.test for ran in missing]
         log = self.logs / "unpatched.log"
-        found = self.runner.rerun(self.before, missing, self.budget.per_test, log).tests.values()
-        for path in {ran.file for ran in found}:
-            own = [ran for ran in found if ran.file == path]
+        found = self.runner.rerun(self.before, tests, self.budget.per_test, log).tests.values()
+        for asked in missing:
+            if own := [r for r in found if asked.test in (r.test, r.file) or r.test == asked.file]:
+                known[asked.file][asked.test] = own
+        for path in {ran.file for ran in missing}:
             replace(self.store, fresh=True).get(
-                _SAVED, keys[path], list[Ran], own.copy, worth_keeping=bool
+                _SAVED, keys[path], _Known, known[path].copy, worth_keeping=bool
             )
-        return [*found, *(ran for results in known.values() for ran in results or ())]
+        return [ran for asked in suspects for ran in known[asked.file].get(asked.test, ())]
 
     def repeat(self, runtime: Runtime, tests: Sequence[str], name: str) -> dict[str, bool]:
         """Run these tests again, with more time. Say of each that ran whether it fails."""
