@@ -45,6 +45,8 @@ class UpstreamTests(Strict, frozen=True):
     needs_card: list[str] = []
     # Models by their Hub ids. For each, its config.json, or nothing for that of the usual model.
     stand_ins: dict[str, dict[str, object]] = {}
+    # For some of those, how many of the model's tokens to keep.
+    vocabularies: dict[str, int] = {}
 
 
 class BenchDefaults(Strict, frozen=True):

@@ -148,6 +148,8 @@ class Unit(Strict, frozen=True):
     gpu: list[str] = []
     unavailable: dict[str, str] = {}
     needs: dict[str, Needs] = {}
+    # Those of `upstream` that any tokenizer and config will do for. On a CPU they get stand-ins.
+    with_stand_ins: list[str] = []
 
 
 class Static(Strict, frozen=True):

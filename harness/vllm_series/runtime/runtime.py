@@ -201,8 +201,8 @@ class Runtime(msgspec.Struct, frozen=True):
         for name in (*self.testing.unset, "VLLM_API_KEY"):
             outer.pop(name, None)
         outer["PYTHONPATH"] = os.pathsep.join(self.testing.path)
-        ours = {**self.variables, **self.testing.variables, **PRIVATE, HOST_VARIABLE: HOST}
-        ours |= models.variables()
+        ours = self.variables | models.variables() | self.testing.variables
+        ours |= {**PRIVATE, HOST_VARIABLE: HOST}
         return self.environ(outer | ours) | environment.without_proxy(outer)
 
 

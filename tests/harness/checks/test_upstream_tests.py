@@ -1,5 +1,6 @@
 """Choosing upstream's tests, and telling the series' failures from all the others."""
 
+import json
 import sys
 from types import SimpleNamespace
 
@@ -184,3 +185,58 @@ def test_the_callers_of_a_method_with_a_common_name_are_those_that_know_its_clas
     commit(repo.path, "Release", files | OTHERS)
     commit(repo.path, "Patch", {"vllm/scores.py": files["vllm/scores.py"].replace("0", "1")})
     assert [one.path for one in choice.rank(repo, "HEAD~", "HEAD")] == ["tests/a/test_handling.py"]
+
+
+READS_TOKENIZER = """import json
+import os
+from pathlib import Path
+
+
+def test_it():
+    hub = Path(os.environ.get("HF_HUB_CACHE", "/nonexistent"))
+    found = list(hub.glob("models--gpt2/snapshots/*/tokenizer.json"))  # A stand-in for "gpt2".
+    assert [json.loads(path.read_text())["model"] for path in found] == {}
+"""
+
+
+def test_only_the_listed_tests_that_the_pin_names_get_a_stand_in(tmp_path, eval_lock):
+    vocab = {"a": 0, "b": 1, "ab": 2, "abb": 90000, "<end>": 90001}
+    whole = {"type": "BPE", "vocab": vocab, "merges": ["a b", "ab b"]}
+    small = {
+        "type": "BPE",
+        "vocab": {"a": 0, "b": 1, "ab": 2, "<end>": 90001},
+        "merges": [["a", "b"]],
+    }
+    tests = {"tests/test_any.py": [small], "tests/test_real.py": []}
+    files = {path: READS_TOKENIZER.format(expected) for path, expected in tests.items()}
+    world = ServingWorld(tmp_path / "project", eval_lock, SERVING_RELEASE | files)
+    tokenizer = {"model": whole, "added_tokens": [{"content": "<end>"}]}
+    write(world.model, {"tokenizer.json": json.dumps(tokenizer)})
+    listed = f'upstream = {list(tests)}\nwith_stand_ins = ["tests/test_any.py"]'
+    world.replace(world.toml, 'upstream = ["tests/test_old.py"]', listed)
+    report, _ = run(world)
+    assert {case.id.partition("::")[0] for case in report.steps[-1].cases} >= set(tests)
+    assert report.passed
+
+    write(world.model, {"tokenizer.json": json.dumps(tokenizer | {"added_tokens": []})})
+    assert not run(world)[0].passed, "the pass with the earlier stand-in must not be reused"
+
+
+def test_a_failure_is_tried_on_the_release_only_once(tmp_path, eval_lock):
+    tests = "from vllm.core.queue import first, order\n"
+    tests += "def test_fails_anyway():\n    assert order([]) is None\n"
+    tests += "def test_first():\n    assert first([2, 1]) == 1\n"
+    files = {"vllm/core/queue.py": QUEUE, "tests/core/test_queue.py": tests, **OTHERS}
+    world = ServingWorld(tmp_path / "project", eval_lock, SERVING_RELEASE | files)
+    world.ok("apply")
+
+    def tried_on_the_release(queue):
+        write(world.checkout, {"vllm/core/queue.py": queue})
+        passed = run(world)[0].passed
+        job = world.work / "report/logs/upstream-tests/unpatched.json"
+        return passed, json.loads(job.read_text())["files"][0]["only"]
+
+    file = "tests/core/test_queue.py"
+    harmless = QUEUE.replace("sorted(items)", "sorted(list(items))")
+    assert tried_on_the_release(harmless) == (True, [f"{file}::test_fails_anyway"])
+    assert tried_on_the_release(QUEUE.replace("sorted", "list")) == (False, [f"{file}::test_first"])

@@ -46,6 +46,7 @@ def test_a_shipped_release_brings_its_backends_and_not_its_series(series, tmp_pa
     assert made["backends"]["cpu"]["recipe"] == "cpu-sources" and "gate" not in made
     assert (series.root / "patches/0.35.0/standalone_cpu.py").exists()
     assert not {"perf", "rfcs"} & made.keys() and not list(series.root.glob("patches/*/rfc.md"))
+    assert "with_stand_ins" not in made["unit"]
     assert set(made["live"]["cases"]) <= {"test_smoke.py"}
     assert made.get("local_paths") == (["fork-only"] if command[0] == "rebase" else None)
 

@@ -6,10 +6,35 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.checks import unit
+from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
-from vllm_series.report.results import Status, StepKind
-from vllm_series.system import console
+from vllm_series.checks.upstream.setup import UpstreamSetup
+from vllm_series.report.results import Case, Status, StepKind
+from vllm_series.system import console, process
+
+
+def _with_stand_ins(run: Run) -> dict[str, str]:
+    """Return the variables for the tests that the pin lets use stand-ins for their models."""
+    if run.patched.on_gpu or not run.pin.config.unit.with_stand_ins:
+        return {}
+    return UpstreamSetup(run.project, on_gpu=False).variables(run.snapshot.repo, run.inputs)
+
+
+def _cases(run: Run, tests: list[str], logs: Path) -> list[Case]:
+    names = run.pin.config.unit.with_stand_ins
+    light = [test for test in tests if any(belongs_to(test, name) for name in names)]
+    usual = [test for test in tests if test not in light]
+    runtime = run.tracer.recording(run.sharing(run.patched), logs)
+    groups = [(run.pool.runtime(runtime), usual, logs)]
+    if light:
+        variables = _with_stand_ins(run)
+        warm = run.pool.runtime(runtime.with_variables(variables), variables)
+        groups.append((warm, light, logs / "with-stand-ins"))
+    # Where there are slots, both wait for theirs from the start, or the live tests would take them.
+    at_once = len(groups) if run.slots else 1
+    found = process.in_parallel(lambda group: unit.run_shared_out(run.pin, *group), groups, at_once)
+    return [case for cases in found for case in cases]
 
 
 def _run(run: Run, logs: Path) -> Result:
@@ -17,8 +42,7 @@ def _run(run: Run, logs: Path) -> Result:
     if not (own or run.pin.config.unit.upstream):
         return Result.nothing_to_do("the series has no test of its own, and the pin lists none")
     with console.progress("Unit tests"):
-        runtime = run.pool.runtime(run.tracer.recording(run.sharing(run.patched), logs))
-        cases = unit.run_shared_out(run.pin, runtime, [*own, *run.pin.config.unit.upstream], logs)
+        cases = _cases(run, [*own, *run.pin.config.unit.upstream], logs)
     found = Result.of_tests(cases)
     skipped = [case.id for case in unit.unexcused_skips(cases, own)]
     if skipped and found.status == Status.PASSED:
@@ -38,4 +62,8 @@ def _explain(run: Run) -> list[str]:
     ]
 
 
-STEP = StepSpec("unit tests", _run, lambda *_: [], Slots.SHARED, StepKind.UNIT, explain=_explain)
+def _inputs(run: Run, _logs: Path) -> list[str]:
+    return [repr(_with_stand_ins(run))]
+
+
+STEP = StepSpec("unit tests", _run, _inputs, Slots.SHARED, StepKind.UNIT, explain=_explain)

@@ -47,10 +47,14 @@ class UpstreamSetup:
             names += unit.upstream
         return [name.rstrip("/") for name in names]
 
-    def runner(self, tree: Git, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
+    def variables(self, tree: Git, inputs: Inputs) -> dict[str, str]:
         """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
         variables = {"HF_HUB_OFFLINE": "1"}
         if not self.on_gpu and stand_ins.are_wanted(tree, self.settings.stand_ins):
             model = inputs.copy(models.fetch(self.project.model), self.project.model)
-            variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings.stand_ins))
-        return Runner(self.project.pin.config.unit.folder, [*own_tests, *self._listed], variables)
+            variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings))
+        return variables
+
+    def runner(self, tree: Git, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
+        folder = self.project.pin.config.unit.folder
+        return Runner(folder, [*own_tests, *self._listed], self.variables(tree, inputs))

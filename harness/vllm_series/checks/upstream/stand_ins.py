@@ -6,9 +6,10 @@ there, and nothing is downloaded.
 
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+from vllm_series.pins.defaults import UpstreamTests
 from vllm_series.system import cache, files
 from vllm_series.system.git import Git
 
@@ -22,15 +23,26 @@ def are_wanted(tree: Git, names: Iterable[str]) -> bool:
     return bool(patterns) and tree.succeeds("grep", "-qF", *patterns, "--", "tests")
 
 
-def hub(model: Path, configs: Mapping[str, Mapping[str, object]]) -> Path:
-    """Return a Hub cache in which each name in `configs` has the files of `model`, less weights.
+def _keep_first_tokens(tokenizer: Path, count: int) -> None:
+    """Drop the rarer tokens of a BPE tokenizer.json. The others keep their ids."""
+    data = json.loads(tokenizer.read_bytes()) if tokenizer.exists() else {}
+    model = data.get("model", {})
+    if model.get("type") != "BPE":
+        return
+    added = {token["content"] for token in data["added_tokens"]}
+    vocab = {text: n for text, n in model["vocab"].items() if n < count or text in added}
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    model["merges"] = [pair for pair in pairs if {*pair, "".join(pair)} <= vocab.keys()]
+    model["vocab"] = vocab
+    files.write(tokenizer, json.dumps(data))
 
-    A config that is not empty takes the place of the model's own.
-    """
+
+def hub(model: Path, settings: UpstreamTests) -> Path:
+    """Return a Hub cache in which each stand-in has the files of `model`, less its weights."""
     small = [path for path in sorted(model.iterdir()) if path.suffix in _SMALL_FILES]
 
     def make(folder: Path) -> None:
-        for name, config in configs.items():
+        for name, config in settings.stand_ins.items():
             repository = folder / f"models--{name.replace('/', '--')}"
             snapshot = repository / "snapshots" / _REVISION
             snapshot.mkdir(parents=True)
@@ -39,6 +51,9 @@ def hub(model: Path, configs: Mapping[str, Mapping[str, object]]) -> Path:
                 shutil.copyfile(path, snapshot / path.name)
             if config:
                 files.write(snapshot / "config.json", json.dumps(config))
+            if name in settings.vocabularies:
+                _keep_first_tokens(snapshot / "tokenizer.json", settings.vocabularies[name])
 
-    key = files.digest(repr(configs), *(path.name + files.sha256(path) for path in small))
+    wanted = repr((settings.stand_ins, settings.vocabularies))
+    key = files.digest(wanted, *(path.name + files.sha256(path) for path in small))
     return cache.entry("stand-ins", key, make)

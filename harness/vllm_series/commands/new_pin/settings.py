@@ -45,7 +45,8 @@ def new(defaults: NewPin, release: Release, to: NewBase) -> dict[str, Any]:
     """Return the settings for a release that has no pin of ours. It gets no CPU backend."""
     needs = [name for name in defaults.requirements if name in release.paths][:1]
     cuda = {"files": needs, "packages": defaults.test_packages, "disk_gib": _CUDA_GIB}
-    cuda |= {"exclude_newer": to.day} if to.day else {}
+    if to.day:
+        cuda["exclude_newer"] = to.day
     _mend_requirements(cuda, release)
     tools = [name for name in defaults.build_requirements if name in release.paths][:1]
     args = {"test_serve_args": defaults.test_serve_args}
@@ -160,6 +161,8 @@ def from_shipped(ours: Pin, old: Pin | None, cases: list[str]) -> Any:
         unit[kind].extend(more)
     for test in set(unit.get("needs", {})) - set(unit["gpu"]):
         del unit["needs"][test]
+    if set(unit.get("with_stand_ins", [])).isdisjoint(unit["upstream"]):
+        unit.pop("with_stand_ins", None)
     live = document["live"]
     for kind in ("cases", "thorough"):
         kept = [case for case in live.pop(kind, []) if case in _under(own, ("live", kind))]
