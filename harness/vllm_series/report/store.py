@@ -1,5 +1,6 @@
 """The report folder."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,17 @@ from vllm_series.report.results import Report
 from vllm_series.system import files, formats, redact
 
 
-def _redacted(value: Any) -> Any:
+def _redacted(value: Any, hide: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
+        return {key: _redacted(item, hide) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_redacted, value))
+        return [_redacted(item, hide) for item in value]
     # Text from git can hold bytes that are not UTF-8, which JSON cannot.
-    return (
-        redact.secrets(value).encode(errors="replace").decode() if isinstance(value, str) else value
-    )
+    return hide(value).encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def save(report: Report, folder: Path) -> None:
-    report = msgspec.convert(_redacted(msgspec.to_builtins(report)), Report)
+    report = msgspec.convert(_redacted(msgspec.to_builtins(report), redact.redactor()), Report)
     formats.save(folder / "report.json", report)
     files.write(folder / "junit.xml", junit.render(report))
     files.write(folder / "report.html", html.render(report))

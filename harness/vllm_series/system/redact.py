@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import unquote
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
@@ -24,11 +25,21 @@ def _secrets() -> set[str]:
     return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
 
 
+def redactor() -> Callable[[str], str]:
+    """Return a function like `secrets`, for many texts. It reads the environment only once."""
+    known = sorted(_secrets(), key=len, reverse=True)
+
+    def redacted(text: str) -> str:
+        for secret in known:
+            text = text.replace(secret, "****")
+        return _CREDENTIALS.sub("****@", text)
+
+    return redacted
+
+
 def secrets(text: str) -> str:
     """Replace the credentials in any URL, and the secrets in our environment, with `****`."""
-    for secret in sorted(_secrets(), key=len, reverse=True):
-        text = text.replace(secret, "****")
-    return _CREDENTIALS.sub("****@", text)
+    return redactor()(text)
 
 
 def controls(text: str) -> str:
