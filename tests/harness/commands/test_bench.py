@@ -1,9 +1,11 @@
 """The benchmarks' arithmetic and plumbing. No test here judges a time."""
 
+import sys
+
 import pytest
 
-from vllm_series.commands.bench import carrying
-from vllm_series.commands.bench.measure import Timing
+from vllm_series.commands.bench import carrying, older_steps
+from vllm_series.commands.bench.measure import Timing, cost
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.turns import in_turns
 from world import write
@@ -20,6 +22,13 @@ def test_the_spread_is_the_rank_interval_of_the_median_ratio(rounds, spread):
     assert Timing("", range(rounds, 0, -1), [1] * rounds).spread == spread
 
 
+def test_a_commands_cost_has_its_peak_memory_and_a_failure_is_no_sample(tmp_path):
+    holding = "import time; data = b'x' * 2**28; time.sleep(1)"
+    assert 0.25 < cost([sys.executable, "-c", holding], tmp_path / "log", every=0.02).gib < 0.35
+    with pytest.raises(SeriesError, match="status 3"):
+        cost([sys.executable, "-c", "exit(3)"], tmp_path / "log", every=0.02)
+
+
 def test_a_pins_script_is_run_on_both_trees(serving):
     script = "import json, vllm.limits as m\nprint(json.dumps({'the limit': m.chat_limit()}))\n"
     (serving.pin / "limit.py").write_text(script)
@@ -28,6 +37,13 @@ def test_a_pins_script_is_run_on_both_trees(serving):
     row = next(x for x in serving.ok("bench", "--only=own").splitlines() if "the limit" in x)
     assert row.split()[-8:] == ["8", "s", "16", "s", "0.5", "0.5", "to", "0.5"]
     assert "Choose among" in serving.refused("bench", "--only=other", status=2)
+
+
+def test_the_older_steps_are_a_check_whose_failure_shows(serving):
+    assert older_steps.main(str(serving.root), "1.0") == 0
+    assert list(serving.steps()) == ["apply", "build", "unit tests", "live tests", "accuracy"]
+    write(serving.checkout, {"tests/test_old.py": "def test_old():\n    assert False\n"})
+    assert older_steps.main(str(serving.root), "1.0") == 1
 
 
 def test_a_patch_set_says_its_release_and_goes_to_the_next_minor_one(tmp_path):

@@ -2,27 +2,17 @@
 
 import os
 import shutil
-import subprocess
-import time
-from collections.abc import Callable
-from contextlib import suppress
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from vllm_series.commands.bench.earlier import clone as clone_earlier
-from vllm_series.commands.bench.measure import Timing
+from vllm_series.commands.bench.measure import Cost, Timing, cost
 from vllm_series.pins.project import SHIPPED, Project, pins_in
-from vllm_series.system import files, process
+from vllm_series.system import files
 from vllm_series.system.errors import UsageError
-from vllm_series.system.memory import proportional
 from vllm_series.system.turns import in_turns
-
-
-@dataclass(frozen=True)
-class _Run:
-    seconds: float
-    peak_gib: float
 
 
 @dataclass(frozen=True)
@@ -32,27 +22,22 @@ class _Clone:
     root: Path
     pin: str
 
-    def run(self, *command: str) -> _Run:
+    def _cost(self, *words: str) -> Cost:
         cache = self.root / "cache"
-        log = self.root / "bench.log"
         env = {**os.environ, "XDG_CACHE_HOME": str(cache), "UV_CACHE_DIR": str(cache / "uv")}
         env["HF_HOME"] = str(cache / "huggingface")
-        words = [str(self.root / "scripts/vllm-series"), *command, "--pin", self.pin]
-        started = time.monotonic()
-        peak = 0
-        with process.spawn(words, log, env=env) as child:
-            while child.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(3)
-                peak = max(peak, proportional(child.pid))
-            seconds = time.monotonic() - started
-        if child.returncode:
-            raise process.CommandError(words, child.returncode, process.read_log(log))
-        return _Run(seconds, peak / files.GIB)
+        env["PYTHONPATH"] = str(self.root / "harness")
+        return cost(words, self.root / "bench.log", every=3, env=env)
 
-    def check_after_editing(self, name: str) -> _Run:
+    def run(self, command: str) -> Cost:
+        return self._cost(str(self.root / "scripts/vllm-series"), command, "--pin", self.pin)
+
+    def check_after_editing(self, name: str, *, older_steps: bool = False) -> Cost:
         with (self.root / "work" / self.pin / "vllm" / name).open("a") as module:
             module.write("# An edit.\n")
+        if older_steps:
+            module_name = f"{__package__}.older_steps"
+            return self._cost(sys.executable, "-m", module_name, str(self.root), self.pin)
         return self.run("check")
 
 
@@ -71,28 +56,36 @@ def checking(original: Project, scratch: Path) -> list[Timing]:
     files.require_disk(scratch, 24, "Two checks from empty caches")
     ours, earlier = _clones(original, scratch)
 
-    def both(work: Callable[[_Clone], _Run], rounds: int) -> list[list[_Run]]:
-        return in_turns([partial(work, ours), partial(work, earlier)], rounds, warm_up=False)
+    def both(command: str) -> list[list[Cost]]:
+        return [[ours.run(command)], [earlier.run(command)]]
 
-    def row(what: str, runs: list[list[_Run]], goal: str = "") -> Timing:
+    def row(what: str, runs: list[list[Cost]], goal: str = "") -> Timing:
         new, old = ([run.seconds for run in side] for side in runs)
         return Timing(f"{what} / {original.defaults.bench.earlier_harness}", new, old, goal)
 
-    def memory(what: str, runs: list[list[_Run]]) -> Timing:
-        new, old = ([run.peak_gib for run in side] for side in runs)
+    def memory(what: str, runs: list[list[Cost]]) -> Timing:
+        new, old = ([run.gib for run in side] for side in runs)
         return Timing(f"peak memory, {what} / the same", new, old, "at most 1", memory=True)
 
-    cold = both(lambda clone: clone.run("check"), 1)
+    cold = both("check")
     settings = original.pin.config.bench
-    edited = both(lambda clone: clone.check_after_editing(settings.edit), settings.edit_rounds)
+    samplers = [
+        partial(ours.check_after_editing, settings.edit),
+        partial(earlier.check_after_editing, settings.edit),
+        partial(ours.check_after_editing, settings.edit, older_steps=True),
+    ]
+    edited, reference, older = in_turns(samplers, settings.edit_rounds, warm_up=False)
+    ours.run("check")  # The last edit may have been followed by only some of the steps.
     unchanged = [ours.run("check") for _ in range(settings.edit_rounds)]
-    proved = both(lambda clone: clone.run("prove"), 1)
+    proved = both("prove")
     return [
         row("check from an empty cache", cold),
-        row("check after an edit", edited, "at most 1.25"),
-        row("check with nothing changed / after an edit", [unchanged, edited[1]], "at most 0.03"),
+        row("check after an edit", [edited, reference], "at most 1.25"),
+        row("the same, with only that commit's steps", [older, reference], "at most 0.7"),
+        row("check with nothing changed / after an edit", [unchanged, reference], "at most 0.03"),
         row("prove", proved),
         row("prove with nothing changed", [[ours.run("prove")], proved[1]]),
         memory("from an empty cache", cold),
-        memory("after an edit", edited),
+        memory("after an edit", [edited, reference]),
+        memory("after an edit, with only that commit's steps", [older, reference]),
     ]

@@ -4,23 +4,18 @@ import itertools
 import os
 import shlex
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_series.checkout import apply, base
-from vllm_series.commands.bench.measure import Timing, timed
+from vllm_series.commands.bench.measure import Cost, Timing, cost, timed
 from vllm_series.patchfiles import series
 from vllm_series.pins import download
 from vllm_series.pins.project import INSTALLED, SHIPPED, Project
 from vllm_series.system import cache, files, process
 from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
-from vllm_series.system.memory import proportional
 from vllm_series.system.turns import in_turns
 
 _ROUNDS = 5
@@ -52,7 +47,8 @@ def _plain_apply(project: Project, folder: Path) -> Callable[[], float]:
     script = (
         f"tar xf {sdist} --strip-components=1 && git init -q && git add -Af && git commit -qm base"
     )
-    script += f" && git am -qk {shlex.join(patches)}" if patches else ""
+    if patches:
+        script += f" && git am -qk {shlex.join(patches)}"
 
     def empty() -> None:
         files.remove(folder)
@@ -103,27 +99,8 @@ def building(original: Project, scratch: Path) -> list[Timing]:
     return [Timing("build after a Python edit / tar, commit, am", build, plain, "at most 1")]
 
 
-@dataclass(frozen=True)
-class _Cost:
-    seconds: float
-    # The most that the harness and its git commands held together, sampled ten times a second.
-    gib: float
-
-
-def _cost(project: Project, name: str, *options: str) -> _Cost:
-    command = [*_command(project, name), *options]
-    log = project.root / "bench.log"
-    started = time.perf_counter()
-    peak = 0
-    with process.spawn(command, log) as child:
-        while child.poll() is None:
-            peak = max(peak, proportional(child.pid))
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(0.1)
-        seconds = time.perf_counter() - started
-    if child.returncode:
-        raise process.CommandError(command, child.returncode, process.read_log(log))
-    return _Cost(seconds, peak / files.GIB)
+def _cost(project: Project, name: str, *options: str) -> Cost:
+    return cost([*_command(project, name), *options], project.root / "bench.log", every=0.1)
 
 
 def scaling(original: Project, scratch: Path) -> list[Timing]:
@@ -131,7 +108,7 @@ def scaling(original: Project, scratch: Path) -> list[Timing]:
     samplers = [_sized(original, scratch / str(size), size) for size in (large, small)]
     many, few = in_turns(samplers, 3, warm_up=False)
 
-    def of(rounds: list[dict[str, _Cost]], name: str, what: str = "seconds") -> list[float]:
+    def of(rounds: list[dict[str, Cost]], name: str, what: str = "seconds") -> list[float]:
         return [getattr(costs[name], what) for costs in rounds]
 
     found = []
@@ -147,7 +124,7 @@ def scaling(original: Project, scratch: Path) -> list[Timing]:
     return found
 
 
-def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, _Cost]]:
+def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, Cost]]:
     """Return a sampler that takes `size` one-line patches through each command in turn."""
     project = _copy(original, root, patches=False)
     loose = root / "loose"
@@ -163,7 +140,7 @@ def _sized(original: Project, root: Path, size: int) -> Callable[[], dict[str, _
     upstream("add", "NEWS")
     upstream("commit", "-q", "-m", "Move on")
 
-    def sample() -> dict[str, _Cost]:
+    def sample() -> dict[str, Cost]:
         series.store(project.pin.folder, [])
         for folder in (project.work, project.folder_for("next")):
             files.remove(folder)

@@ -3,9 +3,14 @@
 import itertools
 import math
 import statistics
+import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_series.system import files, memory, process
 
 
 @dataclass(frozen=True)
@@ -59,3 +64,27 @@ def timed(
         return time.perf_counter() - started
 
     return sample
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    # The most memory that the command and its children held together.
+    gib: float
+
+
+def cost(
+    command: process.Command, log: Path, *, every: float, env: Mapping[str, str] | None = None
+) -> Cost:
+    """Run a command, and read its memory `every` so many seconds."""
+    started = time.perf_counter()
+    peak = 0
+    with process.spawn(command, log, env=env) as child:
+        while child.poll() is None:
+            peak = max(peak, memory.proportional(child.pid))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(every)
+        seconds = time.perf_counter() - started
+    if child.returncode:
+        raise process.CommandError(command, child.returncode, process.read_log(log))
+    return Cost(seconds, peak / files.GIB)
