@@ -102,9 +102,10 @@ class _Prover:
 
         parent = self.checkout.git("rev-parse", f"{proof.old}^{{tree}}")
         key = files.digest(self.setting, parent, proof.new.tree, removal.path, str(removal.line))
-        return self.store.get("hunks", key, JudgedHunk, run, worth_keeping=lambda h: bool(h.test))[
-            0
-        ]
+        hunk, _ = self.store.get(
+            "hunks", key, JudgedHunk, run, worth_keeping=lambda found: bool(found.test)
+        )
+        return hunk
 
     def hunks(self, proofs: dict[int, Proof], workers: int) -> dict[int, list[JudgedHunk]]:
         """Take out each hunk of each proven patch in turn."""

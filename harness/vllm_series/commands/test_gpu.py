@@ -50,12 +50,8 @@ def _plans(listing: Listing, *, rehearsal: bool) -> list[Plan]:
     (usual,) = listing.plans(
         Options(alpha=options.alpha, power=options.power, margin=options.margin)
     )
-    if not options.config and (more[0].model, more[0].dataset.name) == (
-        usual.model,
-        usual.dataset.name,
-    ):
-        return more
-    return [usual, *more]
+    is_usual = more[0].model == usual.model and more[0].dataset.name == usual.dataset.name
+    return more if is_usual and not options.config else [usual, *more]
 
 
 def steps(

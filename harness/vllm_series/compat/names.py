@@ -53,9 +53,8 @@ class Live:
     ) -> list[Case]:
         with project.locked():
             tests = LiveTests(project, Inputs(project.work / "inputs"), cases)
-            return tests.on_release(runtime.with_variables(variables), logs, tests.inputs.store())[
-                0
-            ]
+            store = tests.inputs.store()
+            return tests.on_release(runtime.with_variables(variables), logs, store)[0]
 
 
 class Models:

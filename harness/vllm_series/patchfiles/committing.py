@@ -167,7 +167,9 @@ class CommitChain:
         """Let git decode it, as a change to a file `f` in an index of its own."""
         index = self.scratch.with_env(GIT_INDEX_FILE=str(self.scratch.path / "binary-index"))
         index("read-tree", "--empty")
-        header = "diff --git a/f b/f\n" + f"new file mode {_FILE_MODE}\n" * (entry is None)
+        header = "diff --git a/f b/f\n"
+        if entry is None:
+            header += f"new file mode {_FILE_MODE}\n"
         header += f"index {diff.headers.get('index', '').partition(' ')[0]}\nGIT binary patch\n"
         if entry:
             index("update-index", "--add", "--cacheinfo", f"{_FILE_MODE},{entry[1]},f")

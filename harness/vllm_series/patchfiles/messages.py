@@ -21,7 +21,8 @@ def storable(message: str) -> str:
     subject, _, body = tidy(message).partition("\n\n")
     subject = " ".join(line.strip() for line in subject.splitlines()) or "Change"
     body = _ENDS_MESSAGE.sub("  ", body)
-    message = tidy(f"{subject}\n\n{'  ' * bool(_HEADER_IN_BODY.match(body))}{body}")
+    indent = "  " if _HEADER_IN_BODY.match(body) else ""
+    message = tidy(f"{subject}\n\n{indent}{body}")
     try:
         trailers.status(message)
     except SeriesError:  # Another project's values, such as Backport.

@@ -110,7 +110,8 @@ def _place(lines: Sequence[bytes], hunk: Hunk, offset: int, *, fuzz: bool) -> tu
         if nearest is not None:
             return nearest, level
     crlf = [any(line.endswith(b"\r\n") for line in side) for side in (lines, hunk.side(b"-"))]
-    raise SeriesError("does not fit" + ": its line ends are not the file's" * (crlf[0] != crlf[1]))
+    why = ": its line ends are not the file's" if crlf[0] != crlf[1] else ""
+    raise SeriesError(f"does not fit{why}")
 
 
 def apply(content: bytes, hunks: Sequence[Hunk], *, fuzz: bool) -> tuple[bytes, list[str]]:

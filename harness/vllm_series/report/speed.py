@@ -21,7 +21,8 @@ def _interval(found: Measured) -> str:
 
 def row(found: Measured) -> tuple[str, ...]:
     declared = ", a declared gain" if found.is_gain else ""
-    declared += f", since {found.accepted}" if found.accepted else ""
+    if found.accepted:
+        declared += f", since {found.accepted}"
     return (
         found.name,
         _amount(found.unpatched, found.unit),

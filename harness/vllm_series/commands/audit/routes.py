@@ -45,9 +45,12 @@ def _named(limit: str, tokens: int | None) -> dict[str, Any]:
 def _json(limit: str = "max_tokens", *, openai: bool = True, **fields: Any) -> Callable[..., Any]:
     def request(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
         body = {"model": model, **_named(limit, tokens), "temperature": 0, **fields}
-        body |= {"stream": True} if stream else {}
-        body |= {"ignore_eos": True} if openai else {}
-        body |= {"stream_options": {"include_usage": True}} if stream and openai else {}
+        if stream:
+            body["stream"] = True
+        if openai:
+            body["ignore_eos"] = True
+        if stream and openai:
+            body["stream_options"] = {"include_usage": True}
         return {"json": body}
 
     return request

@@ -30,7 +30,7 @@ def run(url: str, cap: int | None, timeout: float) -> Audit:
     cap, budget = _limits(client, cap)
     listed = _listed(client)
     names = [name for name in ROUTES if listed is None or name in listed]
-    gaps = [f"the models after the first {_MOST_MODELS}"] * (len(models) > _MOST_MODELS)
+    gaps = [f"the models after the first {_MOST_MODELS}"] if len(models) > _MOST_MODELS else []
     models = models[:_MOST_MODELS]
 
     plan = {(name, m): list(_for_the_cap(name, m, cap)) for name in names for m in models}

@@ -134,7 +134,7 @@ class Installation:
             kept = read(self.state / first) if first else None
             if sha256(kept) == first:
                 return kept
-        raise RefusedError(name + " (missing)" * (data is None))
+        raise RefusedError(f"{name} (missing)" if data is None else name)
 
     def originals(self, names: set[str]) -> dict[str, bytes | None]:
         found = {}

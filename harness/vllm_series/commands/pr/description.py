@@ -109,7 +109,8 @@ def _result(submission: Submission) -> str:
     else:
         shown = "\n\n".join(_failure(case, submission.tree) for case in failures[:_MOST_FAILURES])
         count = f"{len(failures)} of the {len(proof.before)} cases fail"
-        count += f"; the first {_MOST_FAILURES}" if len(failures) > _MOST_FAILURES else ""
+        if len(failures) > _MOST_FAILURES:
+            count += f"; the first {_MOST_FAILURES}"
         parts.append(
             f"Without the change, {count}:\n\n{markdown.fenced(shown)}"
             if failures

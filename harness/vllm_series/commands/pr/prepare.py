@@ -106,7 +106,8 @@ def make(
         submission = Submission(patches, needed, collector.collect(), tree.path)
 
         slug = "-and-".join(series.slug(originals[n - 1].subject) for n in chosen[:2])
-        slug += f"-and-{len(chosen) - 2}-more" if len(chosen) > 2 else ""
+        if len(chosen) > 2:
+            slug += f"-and-{len(chosen) - 2}-more"
         output = Output(project.work / "pr" / slug, clone)
         earlier, name = output.names()
         tree("update-ref", f"refs/heads/{name}", "HEAD")
@@ -163,11 +164,8 @@ def _write(
             (p for p in folder.iterdir() if p.name != _EARLIER), key=lambda p: p.suffix == ".bundle"
         )
         for path in old:
-            keep = (
-                folder
-                / _EARLIER
-                / (old[-1].stem if old[-1].suffix == ".bundle" else f"before-{name}")
-            )
+            branch_then = old[-1].stem if old[-1].suffix == ".bundle" else f"before-{name}"
+            keep = folder / _EARLIER / branch_then
             keep.mkdir(parents=True, exist_ok=True)
             path.rename(keep / path.name)
         for path in sorted(stage.iterdir(), key=lambda p: p.suffix != ".bundle"):

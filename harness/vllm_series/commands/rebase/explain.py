@@ -41,7 +41,8 @@ def _diff(title: str, before: str, after: str) -> Iterator[str]:
 
 def _function_change(file: Unmerged, name: FunctionName) -> Iterator[str]:
     assert file.old
-    now, key = file.texts.upstream if file.texts else Code(""), name
+    now = file.texts.upstream if file.texts else Code("")
+    key = name
     if name in file.moved_functions:
         path, key = file.moved_functions[name]
         now = file.moves.code("HEAD", path)

@@ -162,7 +162,8 @@ def _try(
 
     `blocked_in` are the files in which it needs a patch that was left out.
     """
-    commit, verdict = commits[at], verdicts[at]
+    commit = commits[at]
+    verdict = verdicts[at]
     picked = pick(repo, commit.id)
     if not picked.conflicts:
         verdict.set(Outcome.UPSTREAM if picked.empty else Outcome.CLEAN)

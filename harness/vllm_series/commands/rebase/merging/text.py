@@ -109,8 +109,10 @@ class ThreeWay:
         kept: list[Replacement] = []
         for place in self._places:
             cause = causes.get(id(place))
-            kept += [] if cause is Cause.REFORMATTED else place.theirs
-            kept += [] if cause in (Cause.UPSTREAM_HAS_IT, Cause.IMPORTS) else place.mine
+            if cause is not Cause.REFORMATTED:
+                kept += place.theirs
+            if cause not in (Cause.UPSTREAM_HAS_IT, Cause.IMPORTS):
+                kept += place.mine
         text, starts = edits.apply(self.old.lines, kept)
         result = Code(text)
         if not self._is_python:
@@ -118,11 +120,10 @@ class ThreeWay:
         changes = (change for pair in self._neighbours() for change in pair)
         if not all(neighbours.keeps_its_place(c, result, starts[c.edit]) for c in changes):
             return None
-        before, after = imports.of(self.old), imports.of(self.patched)
         if Cause.IMPORTS in causes.values():
-            # An import that only changes its place may have done so for a reason.
-            whole = (
-                imports.changed(result, after - before, before - after) if after != before else None
-            )
+            before, after = map(imports.of, (self.old, self.patched))
+            if before == after:  # An import that only changes its place may do so for a reason.
+                return None
+            whole = imports.changed(result, after - before, before - after)
             return whole if whole and whole.parses else None
         return result if result.parses else None
