@@ -32,12 +32,16 @@ class Sources:
         return source.parse(self.texts.get(path))
 
     @cached_property
-    def _names(self) -> dict[str, set[str]]:
-        return {path: source.names(text) for path, text in self.texts.items()}
+    def _files_by_word(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path, text in self.texts.items():
+            for word in source.names(text):
+                found[word].append(path)
+        return found
 
     def with_name(self, name: str) -> set[str]:
-        """Return the files that have `name` as a word. It is quick once it has been asked."""
-        return {path for path, names in self._names.items() if name in names}
+        """Return the files that have `name` as a word. The first call reads all the files."""
+        return set(self._files_by_word.get(name, ()))
 
     def mentioning(self, name: str, pattern: str = r"\b{}\b") -> list[str]:
         """Return the files that have `name` as a word, or in place of {} in `pattern`."""
