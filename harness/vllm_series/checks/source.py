@@ -31,15 +31,17 @@ def parse_strictly(source: bytes) -> ast.Module:
         return ast.parse(source)
 
 
-@lru_cache(maxsize=64)  # Most files are the same before a change and after it.
-def parse(source: bytes | None) -> ast.Module:
-    """A file that is absent, or that does not compile, counts as an empty one.
-
-    Callers share the result, so they must not change it.
-    """
+def parse_once(source: bytes | None) -> ast.Module:
+    """A file that is absent, or that does not compile, counts as an empty one."""
     with suppress(SyntaxError, ValueError, RecursionError):
         return parse_strictly(source or b"")
     return ast.Module([], [])
+
+
+@lru_cache(maxsize=64)  # Most files are the same before a change and after it.
+def parse(source: bytes | None) -> ast.Module:
+    """Do as `parse_once` does. Callers share the result, so they must not change it."""
+    return parse_once(source)
 
 
 def in_package(path: str) -> bool:

@@ -77,9 +77,10 @@ class Callers:
     def _users_in(self, path: str) -> dict[str, set[Symbol]]:
         if path not in self._users:
             users = self._users[path] = defaultdict(set)
-            text = self._package.texts[path].splitlines()
-            for symbol, node in _symbols(path, self._package.module(path)):
-                for word in source.names(b"\n".join(text[node.lineno - 1 : node.end_lineno])):
+            text = self._package.texts[path]
+            lines = text.splitlines()
+            for symbol, node in _symbols(path, source.parse_once(text)):
+                for word in source.names(b"\n".join(lines[node.lineno - 1 : node.end_lineno])):
                     users[word].add(symbol)
         return self._users[path]
 
