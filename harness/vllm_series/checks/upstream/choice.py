@@ -96,9 +96,10 @@ class _Suite:
             _Clue(listed, f"is mapped to {path} by upstream's CI", _MAP),
         ]
 
-    def _matching(self, files: set[str], pattern: str) -> set[str]:
-        """Return those of `files` in which a match for `pattern` starts a word."""
-        search = re.compile(rf"\b{pattern}".encode()).search
+    def _matching(self, files: set[str], word: str, rest: str) -> set[str]:
+        """Return those of `files` that have `word`, followed by a match for the pattern `rest`."""
+        # A pattern that starts with plain text is many times quicker than one that starts with \b.
+        search = re.compile(rf"{word}(?<!\w{word}){rest}".encode()).search
         return {file for file in files if search(self.sources.texts[file])}
 
     def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
@@ -106,10 +107,10 @@ class _Suite:
         importing = self.importing(symbol.path)
         owning = self.with_name(symbol.owner) if symbol.owner else set()
         named = self.with_name(symbol.called_as) if symbol.called_as else set()
-        calling = self._matching(named & (importing | owning), rf"{symbol.called_as}\(")
+        calling = self._matching(named & (importing | owning), symbol.called_as, r"\(")
         if symbol.owner and symbol.called_as != symbol.owner:
             # Other classes may have a method of this name, so only this spelling is certain.
-            certain = self._matching(owning & named, rf"{symbol.owner}\.{symbol.called_as}\b")
+            certain = self._matching(owning & named, symbol.owner, rf"\.{symbol.called_as}\b")
         else:
             certain = calling
         yield _Clue(certain, f"calls {symbol}", 2)
