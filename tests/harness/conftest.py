@@ -10,7 +10,7 @@ from world import World, write
 def pytest_collection_modifyitems(items):
     """A test with a project of its own starts the harness many times, which takes seconds."""
     for item in items:
-        if {"world", "serving"} & set(item.fixturenames):
+        if {"world", "eval_lock"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -107,7 +108,7 @@ class Machine(RuleBasedStateMachine):
         assert [token for token in self.tokens if token not in text] == []
 
 
-TestAnyOrder = Machine.TestCase
+TestAnyOrder = pytest.mark.slow(Machine.TestCase)
 TestAnyOrder.settings = settings(
     derandomize=True,
     database=None,

@@ -70,7 +70,6 @@ def test_a_declared_difference_excuses_that_and_nothing_else(serving):
     assert compare(serving).status == "failed"
 
 
-@pytest.mark.slow
 def test_a_field_that_no_probe_tests_is_named(tmp_path, eval_lock):
     world = world_with(SERVER.replace('"stop"]', '"stop", "top_q"]'), tmp_path, eval_lock)
     details = {case.id: case.detail for case in compare(world).cases}

@@ -62,11 +62,13 @@ def error(rate):
     return 3 * (rate * (1 - rate) / RUNS) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("samples", "noise"), [(300, 0.02), (300, 0.15), (1319, 0.1)])
 def test_the_false_alarm_rate_is_kept(samples, noise):
     assert simulate(samples, noise, 0)["failed"] <= DESIGN.alpha
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("samples", "noise"), [(300, 0), (300, 0.15), (1319, 0.1)])
 def test_the_stated_detectable_drop_is_caught_with_the_stated_power(samples, noise):
     drop = stats.detectable_drop(noise, samples, DESIGN)
@@ -74,12 +76,14 @@ def test_the_stated_detectable_drop_is_caught_with_the_stated_power(samples, noi
     assert caught == pytest.approx(DESIGN.power, abs=error(DESIGN.power))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("samples", "noise"), [(300, 0), (1319, 0.1)])
 def test_a_drop_of_the_margin_rarely_passes(samples, noise):
     rate = DESIGN.alpha / 2
     assert simulate(samples, noise, DESIGN.margin)["passed"] <= rate + error(rate)
 
 
+@pytest.mark.slow
 def test_the_sample_size_that_it_asks_for_is_enough():
     needed = stats.samples_needed(paired(300, 150, 9, 9), DESIGN)
     assert f"about {needed} are needed" in stats.no_harm(paired(300, 150, 9, 9), DESIGN)[1]

@@ -1,10 +1,13 @@
 """The newest series starts with its plain bug fixes, and each can go upstream alone."""
 
+import pytest
+
 import real_releases
 from vllm_series.checkout import base
 from vllm_series.patchfiles import series
 
 
+@pytest.mark.slow
 def test_the_bug_fixes_come_first_and_each_applies_to_the_release(tmp_path):
     pin = real_releases.PINS[-1]
     patches = series.load(pin.folder)

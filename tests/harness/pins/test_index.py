@@ -50,6 +50,7 @@ def test_credentials_reach_absolute_links_and_a_yanked_release_is_named(
     assert "has been yanked from the package index: broken" in output and "s3cret" not in output
 
 
+@pytest.mark.slow
 def test_a_password_is_in_no_message_log_or_report(remote, index, tmp_path):
     env = using(f"http://me:wrong-password@{index}", tmp_path)
     output = remote.start("check", "--verbose", env=env).communicate()[0]
