@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from scipy.stats import binom, poisson
+import scipy
 
 from vllm_series.checks.accuracy import modes, noise, places, trends
 from vllm_series.checks.accuracy.modes import Mode
@@ -55,13 +55,13 @@ def allowed_changes(own: int, *, steady: bool) -> int:
     if steady and not own:
         return 0
     count = own
-    while binom.sf(count, count + 1 + own, 0.5) > _FALSE_ALARMS / 10:
+    while scipy.stats.binom.sf(count, count + 1 + own, 0.5) > _FALSE_ALARMS / 10:
         count += 1
     return count
 
 
 def _by_chance(expected: float) -> int:
-    return int(poisson.isf(_FALSE_ALARMS, expected)) if expected > 0 else 0
+    return int(scipy.stats.poisson.isf(_FALSE_ALARMS, expected)) if expected > 0 else 0
 
 
 def _is_allowed(token: Token, mode: Mode) -> bool:

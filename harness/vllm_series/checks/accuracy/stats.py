@@ -11,9 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.stats import binom, norm
-from scipy.stats import t as student
+import scipy  # It loads a submodule, which takes a second, only when that is first used.
 
 from vllm_series.report.results import Paired, Status
 from vllm_series.system import hints
@@ -38,12 +36,12 @@ class Design:
 
     @property
     def z(self) -> float:
-        return float(norm.isf(self.alpha / 2))
+        return float(scipy.stats.norm.isf(self.alpha / 2))
 
 
 def mcnemar(lost: int, gained: int) -> float:
     """The exact one-sided p-value of a drop."""
-    return float(binom.sf(lost - 1, lost + gained, 0.5))
+    return float(scipy.stats.binom.sf(lost - 1, lost + gained, 0.5))
 
 
 def interval(lost: int, gained: int, samples: int, design: Design) -> tuple[float, float]:
@@ -58,7 +56,7 @@ def interval(lost: int, gained: int, samples: int, design: Design) -> tuple[floa
             return samples * change - (up - down) - z * math.sqrt(max(0, samples * variance))
 
         seen = (up - down) / samples
-        return 1.0 if up == samples else float(brentq(excess, seen + 1e-9, 1))
+        return 1.0 if up == samples else float(scipy.optimize.brentq(excess, seen + 1e-9, 1))
 
     return -upper(gained, lost), upper(lost, gained)
 
@@ -66,12 +64,12 @@ def interval(lost: int, gained: int, samples: int, design: Design) -> tuple[floa
 def power(drop: float, noise: float, samples: int, design: Design) -> float:
     """How often a true `drop` is significant, if a share `noise` of answers flips either way."""
     differing = np.arange(samples + 1)
-    likelihood = binom.pmf(differing, samples, min(1, noise + drop))
+    likelihood = scipy.stats.binom.pmf(differing, samples, min(1, noise + drop))
     differing = differing[likelihood > 1e-12]
     likelihood = likelihood[likelihood > 1e-12]
-    most_by_chance = binom.isf(design.alpha, differing, 0.5)
+    most_by_chance = scipy.stats.binom.isf(design.alpha, differing, 0.5)
     share_lost = (noise / 2 + drop) / (noise + drop)
-    return float(likelihood @ binom.sf(most_by_chance, differing, share_lost))
+    return float(likelihood @ scipy.stats.binom.sf(most_by_chance, differing, share_lost))
 
 
 def detectable_drop(noise: float, samples: int, design: Design) -> float | None:
@@ -82,7 +80,7 @@ def detectable_drop(noise: float, samples: int, design: Design) -> float | None:
 
     if noise >= 1 or shortfall(1 - noise) < 0:
         return None
-    return float(brentq(shortfall, 1e-9, 1 - noise, xtol=1e-5))
+    return float(scipy.optimize.brentq(shortfall, 1e-9, 1 - noise, xtol=1e-5))
 
 
 def compare(before: Sequence[bool], after: Sequence[bool], design: Design) -> Paired:
@@ -113,7 +111,7 @@ def compare_means(before: Sequence[float], after: Sequence[float], design: Desig
     # The documents that were drawn may all agree by chance, so few of them never give a narrow
     # interval. This is about the width that `interval` has when no answer differs.
     error = max(float(changes.std()) / math.sqrt(max(samples - 1, 1)), design.z / samples)
-    spread = student(max(samples - 1, 1))
+    spread = scipy.stats.t(max(samples - 1, 1))
     width = error * float(spread.isf(design.alpha / 2))
     return Paired(
         samples=samples,
@@ -139,7 +137,7 @@ def samples_needed(paired: Paired, design: Design) -> int:
     differing = (paired.lost + paired.gained) / paired.samples
     # The variance is largest where the interval's end lies: at a drop of the margin.
     spread = design.z * math.sqrt(differing + design.margin)
-    spread += float(norm.ppf(design.power)) * math.sqrt(differing)
+    spread += float(scipy.stats.norm.ppf(design.power)) * math.sqrt(differing)
     return max(math.ceil((spread / design.margin) ** 2), paired.samples + 1)
 
 

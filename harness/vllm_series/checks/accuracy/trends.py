@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from scipy.stats import t as student
+import scipy
 
 from vllm_series.checks.accuracy import modes
 from vllm_series.checks.accuracy.modes import Mode
@@ -121,7 +121,7 @@ def _estimate(trend: Trend, by_probe: Sequence[list[Place]], noise: Noise) -> Es
         return Estimate(trend, 0, math.inf, math.inf)
     changes = [change for change, _ in measured]
     error = statistics.stdev(changes) / math.sqrt(len(changes))
-    spread = student(len(changes) - 1)
+    spread = scipy.stats.t(len(changes) - 1)
     # Another order of rounding can lean one way too, by up to a step. Distances are many steps.
     least = max(FLOOR, noise.step / 10 if trend.is_factor else noise.step)
     allowed = max(least, error * float(spread.isf(_FALSE_ALARMS / 2)))

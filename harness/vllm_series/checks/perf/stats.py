@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import t as student
+import scipy
 
 from vllm_series.report.results import Status
 
@@ -50,8 +50,8 @@ def estimate(starts: Sequence[Rounds], measures: int) -> CostRatio:
         return CostRatio(unpatched, patched, None)
     error = _standard_error(arrays)
     freedom = sum(map(len, arrays)) - 1
-    below = student.isf(_FALSE_ALARM / measures, freedom) * error
-    above = student.isf(_WRONG_PASS, freedom) * error
+    below = scipy.stats.t.isf(_FALSE_ALARM / measures, freedom) * error
+    above = scipy.stats.t.isf(_WRONG_PASS, freedom) * error
     ratio = patched / unpatched
     return CostRatio(
         unpatched, patched, (ratio * math.exp(-below), ratio * math.exp(min(above, 9)))
