@@ -83,9 +83,9 @@ class Tracer:
         """Add up what all the steps under `logs` recorded, for each commit by its number."""
         numbers = {commit: number for number, commit in enumerate(history, start=1)}
         owned: dict[int, list[tuple[str, Statement, bool]]] = defaultdict(list)
-        for path, new in self._new.items():
+        blamed = process.in_parallel(self._authors, self._new, process.cores())
+        for (path, new), authors in zip(self._new.items(), blamed, strict=True):
             records = [r.read_bytes() for r in logs.glob(f"*/{_FOLDER}/{files.digest(path)}")]
-            authors = self._authors(path)
             for one in new:
                 ran = any(record[one.first] for record in records)
                 for commit in {authors.get(line, "") for line in one.lines} & numbers.keys():
