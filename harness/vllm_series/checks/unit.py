@@ -94,10 +94,15 @@ def run(
     return cases + skipped
 
 
-def run_shared_out(pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path) -> list[Case]:
-    """Do as `run` does, with the files dealt out among as many processes as there is room for."""
+def run_shared_out(
+    pin: Pin, runtime: Runtime, tests: Sequence[str], logs: Path, *, beside: int = 0
+) -> list[Case]:
+    """Do as `run` does, with the files dealt out among as many processes as there is room for.
+
+    Room is left for `beside` others. One process too many would only import vLLM once more.
+    """
     paths = _outermost(sorted(test.partition("::")[0].rstrip("/") for test in tests))
-    workers = max(1, min(runtime.capacity(), len(paths)))
+    workers = max(1, min(runtime.capacity() - beside, len(paths)))
 
     def share(index: int) -> list[Case]:
         own = [t for t in tests if any(belongs_to(t, path) for path in paths[index::workers])]

@@ -1,6 +1,7 @@
 """The step that runs the series' own tests, and those of upstream's that the pin lists."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -33,7 +34,8 @@ def _cases(run: Run, tests: list[str], logs: Path) -> list[Case]:
         groups.append((warm, light, logs / "with-stand-ins"))
     # Where there are slots, both wait for theirs from the start, or the live tests would take them.
     at_once = len(groups) if run.slots else 1
-    found = process.in_parallel(lambda group: unit.run_shared_out(run.pin, *group), groups, at_once)
+    run_group = partial(unit.run_shared_out, run.pin, beside=at_once - 1)
+    found = process.in_parallel(lambda group: run_group(*group), groups, at_once)
     return [case for cases in found for case in cases]
 
 
