@@ -100,6 +100,14 @@ FROM_YAML = small(
 )
 # For servers whose tests count tokens, whatever they say. It makes a step several times quicker.
 ONE_LAYER = ("--load-format", "dummy", "--hf-overrides", json.dumps({"num_hidden_layers": 1}))
+# CAPPED's limits, for those tests. With so few candidates, no reply ends by chance.
+COUNTED = small(
+    "counted",
+    QWEN,
+    (*CAPPED.args, *ONE_LAYER),
+    folder(max_new_tokens=CAP, top_k=5)["files"],
+    env=CAPPED.env,
+)
 POLICY_CAP = 8
 REQUEST_CAP = 24
 DEFAULT_LENGTH = 6

@@ -3,11 +3,11 @@
 import pytest
 
 from routes import TEXT_ROUTES, served_routes
-from setups import CAP, CAPPED
+from setups import CAP, COUNTED
 from vllm_series.commands.audit import run as audit
 
 
-@pytest.mark.server(CAPPED)
+@pytest.mark.server(COUNTED)
 def test_the_audit_finds_nothing(vllm):
     found = {row.route: row for row in audit.run(vllm.server.url, CAP, 120).routes}
     assert found.keys() == served_routes(vllm) & TEXT_ROUTES

@@ -7,12 +7,12 @@ import openai
 import pytest
 
 from client import APIS, tokens, usage
-from setups import CAP, CAPPED, LONG, LOW_MODEL_CAP, SMALL_CONTEXT
+from setups import CAP, CAPPED, COUNTED, LONG, LOW_MODEL_CAP, SMALL_CONTEXT
 
-capped = pytest.mark.server(CAPPED)
+capped = pytest.mark.server(COUNTED)
 
 
-@capped
+@pytest.mark.server(CAPPED)
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize(("asked", "served"), [(None, CAP), (3, 3), (CAP + 1, CAP)])
 def test_a_larger_request_is_lowered(vllm, api, asked, served):
@@ -84,7 +84,7 @@ def test_echo_without_generation(vllm):
     assert reply.choices[0].text == "Say it again"
 
 
-@capped
+@pytest.mark.server(CAPPED)
 @pytest.mark.parametrize("api", APIS)
 def test_a_folder_replaces_the_models_defaults(vllm, api):
     assert vllm.params(api).items() >= {"min_p": 0.05, "temperature": 1, "top_p": 1}.items()
@@ -99,8 +99,8 @@ def test_run_batch(python, small_engine_args):
     ]
     output = python(
         *("-m", "vllm.entrypoints.openai.run_batch", "--model", "model", *small_engine_args),
-        *("-i", "in.jsonl", "-o", "out.jsonl", *CAPPED.args),
-        files={**CAPPED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
+        *("-i", "in.jsonl", "-o", "out.jsonl", *COUNTED.args),
+        files={**COUNTED.files, "in.jsonl": "\n".join(map(json.dumps, batch)).encode()},
         writes="out.jsonl",
         lines=len(batch),
         plugin=True,

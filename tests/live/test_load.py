@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from client import usage
-from setups import CAP, CAPPED
+from setups import CAP, COUNTED
 from vllm_series.runtime.server import MODEL_NAME
 
 KINDS = ("over the cap", "under the cap", "chat", "streamed", "cancelled", "invalid")
@@ -35,7 +35,7 @@ async def send(client, kind):
         return error.status_code
 
 
-@pytest.mark.server(CAPPED)
+@pytest.mark.server(COUNTED)
 def test_no_request_exceeds_its_limit_or_gets_a_500(vllm):
     kinds = [KINDS[index % len(KINDS)] for index in range(200)]
 

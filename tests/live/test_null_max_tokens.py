@@ -3,7 +3,7 @@
 import pytest
 
 from client import tokens, usage
-from setups import CAP, CAPPED, PLAIN, SMALL_CONTEXT
+from setups import CAP, COUNTED, PLAIN, SMALL_CONTEXT
 
 
 @pytest.mark.server(PLAIN)
@@ -20,7 +20,7 @@ def test_it_runs_to_the_end_of_the_context(vllm):
     assert vllm.streamed("completion", prompt, max_tokens=None) == (20, "length")
 
 
-@pytest.mark.server(CAPPED)
+@pytest.mark.server(COUNTED)
 def test_the_cap_still_holds(vllm):
     assert usage(vllm.ask("completion", tokens(SMALL_CONTEXT - 20), max_tokens=None)) == (
         CAP,

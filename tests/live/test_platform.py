@@ -4,9 +4,9 @@ import openai
 import pytest
 
 from client import tokens, usage
-from setups import CAP, CAPPED, PLATFORM_LIMIT
+from setups import CAP, COUNTED, PLATFORM_LIMIT
 
-pytestmark = pytest.mark.server(CAPPED)
+pytestmark = pytest.mark.server(COUNTED)
 
 
 @pytest.mark.parametrize("fields", [{}, {"max_tokens": 7}], ids=["default", "explicit"])

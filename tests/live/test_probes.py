@@ -2,10 +2,10 @@
 
 import pytest
 
-from setups import CAPPED
+from setups import COUNTED
 from vllm_series.checks.api import probes
 
-pytestmark = pytest.mark.server(CAPPED)
+pytestmark = pytest.mark.server(COUNTED)
 
 
 def test_every_request_field_is_probed_or_excused(vllm):

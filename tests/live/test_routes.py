@@ -3,9 +3,9 @@
 import pytest
 
 from routes import TEXT_ROUTES, served_routes, tokens_from, unknown_routes
-from setups import CAP, CAPPED
+from setups import CAP, COUNTED
 
-pytestmark = pytest.mark.server(CAPPED)
+pytestmark = pytest.mark.server(COUNTED)
 
 
 def test_every_generating_route_has_a_live_case(vllm):

@@ -3,7 +3,7 @@
 import pytest
 
 from client import tokens
-from setups import CAP, CAPPED, OVERRIDDEN, PLATFORM_LIMIT
+from setups import CAP, COUNTED, OVERRIDDEN, PLATFORM_LIMIT
 
 ROUTE = "/inference/v1/generate"
 
@@ -14,7 +14,7 @@ def generate(vllm, length=5, **params):
     )
 
 
-@pytest.mark.server(CAPPED)
+@pytest.mark.server(COUNTED)
 @pytest.mark.parametrize(
     ("length", "asked", "served"), [(5, 40, CAP), (5, 3, 3), (PLATFORM_LIMIT - 3, 7, 3)]
 )
@@ -22,7 +22,7 @@ def test_the_cap_and_the_platform_limit_hold(vllm, length, asked, served):
     assert len(generate(vllm, length, max_tokens=asked).json()["choices"][0]["token_ids"]) == served
 
 
-@pytest.mark.server(CAPPED)
+@pytest.mark.server(COUNTED)
 @pytest.mark.parametrize(("length", "more"), [(PLATFORM_LIMIT, {}), (5, {"min_tokens": 20})])
 def test_what_the_limits_rule_out_is_a_400(vllm, length, more):
     assert generate(vllm, length, max_tokens=20, **more).status_code == 400
