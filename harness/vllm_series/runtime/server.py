@@ -1,6 +1,7 @@
 """A real `vllm serve` on loopback, for as long as a `with` block lasts."""
 
 import http.client
+import random
 import socket
 import subprocess
 import time
@@ -16,6 +17,9 @@ from vllm_series.system.errors import SeriesError
 MODEL_NAME = "model"
 
 _START_SECONDS = 900
+# Linux gives the ports from 32768 up to any process that asks for one, as a starting vLLM does many
+# times. One of those could be gone before the server that we chose it for has bound it.
+_PORTS = range(10_000, 29_000)
 
 
 class ServerError(SeriesError):
@@ -51,9 +55,15 @@ class Server:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return int(probe.getsockname()[1])
+    for port in random.SystemRandom().choices(_PORTS, k=100):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError as error:
+                reason = error.strerror
+            else:
+                return port
+    raise SeriesError(f"no port of {HOST} from {_PORTS[0]} to {_PORTS[-1]} can be used: {reason}")
 
 
 @contextmanager
