@@ -44,6 +44,7 @@ def verdicts(costs, factor=1, rng=None):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RECORDED)
 def test_identical_code_rarely_fails(run):
     rng = random.Random(run)

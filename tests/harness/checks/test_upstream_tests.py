@@ -162,6 +162,7 @@ def test_a_library_that_one_file_imports_as_it_runs_is_there_for_the_next(tmp_pa
     assert [ran.outcome for ran in tally.tests.values()] == ["passed", "passed"]
 
 
+@pytest.mark.slow
 def test_a_file_that_was_cut_short_goes_on_when_the_others_have_had_their_turn(tmp_path):
     two = "def test_1(): pass\ndef test_2(): pass\n"
     files = {"tests/test_a.py": two, "tests/test_b.py": two}

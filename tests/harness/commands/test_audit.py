@@ -13,6 +13,8 @@ import pytest
 
 from world import COMMAND, ROOT
 
+pytestmark = pytest.mark.slow
+
 CHAT, KEY = "/v1/chat/completions", "k3y"
 
 

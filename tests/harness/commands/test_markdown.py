@@ -52,6 +52,7 @@ def test_the_reader_sees_what_was_written(message, expected):
     assert shown(message) == expected
 
 
+@pytest.mark.slow
 def test_no_message_makes_markup_or_loses_a_word():
     rng = random.Random(26)
     for _ in range(3000):

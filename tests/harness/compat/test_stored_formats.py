@@ -18,6 +18,8 @@ from vllm_series.pins.pin import Pin
 from vllm_series.report import html, junit, store
 from world import GENERATED, LIMITS, RELEASE, World, git, make_sdist, write
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).with_name("released")
 SECOND = RELEASED / "46ac3a7"
 EACH_RELEASE = pytest.mark.parametrize("folder", [RELEASED, SECOND], ids=["1d32f0f", "46ac3a7"])

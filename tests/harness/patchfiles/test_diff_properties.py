@@ -9,12 +9,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vllm_series.patchfiles import diffcheck, foreign, messages, placing, unified
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
+
+pytestmark = pytest.mark.slow
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, max_examples=int(os.getenv("EXAMPLES", "150"))
