@@ -100,7 +100,7 @@ FROM_YAML = small(
 )
 # For servers whose tests count tokens, whatever they say. It makes a step several times quicker.
 ONE_LAYER = ("--load-format", "dummy", "--hf-overrides", json.dumps({"num_hidden_layers": 1}))
-# CAPPED's limits, for those tests. With so few candidates, no reply ends by chance.
+# CAPPED's limits on the one-layer model. With only five candidates, no reply ends by chance.
 COUNTED = small(
     "counted",
     QWEN,

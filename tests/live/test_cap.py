@@ -9,7 +9,7 @@ import pytest
 from client import APIS, tokens, usage
 from setups import CAP, CAPPED, COUNTED, LONG, LOW_MODEL_CAP, SMALL_CONTEXT
 
-capped = pytest.mark.server(COUNTED)
+counted = pytest.mark.server(COUNTED)
 
 
 @pytest.mark.server(CAPPED)
@@ -20,18 +20,18 @@ def test_a_larger_request_is_lowered(vllm, api, asked, served):
     assert usage(vllm.ask(api, **fields)) == (served, "length")
 
 
-@capped
+@counted
 def test_max_completion_tokens_is_lowered(vllm):
     assert usage(vllm.ask("chat", max_completion_tokens=40)) == (CAP, "length")
 
 
-@capped
+@counted
 @pytest.mark.parametrize("api", APIS)
 def test_streaming(vllm, api):
     assert vllm.streamed(api, max_tokens=40) == (CAP, "length")
 
 
-@capped
+@counted
 @pytest.mark.unless("no-beam-search")
 @pytest.mark.parametrize("api", APIS)
 def test_beam_search(vllm, api):
@@ -39,46 +39,46 @@ def test_beam_search(vllm, api):
     assert reply.usage.completion_tokens == 2 * CAP
 
 
-@capped
+@counted
 def test_each_prompt_is_capped(vllm):
     assert vllm.ask("completion", ["One", "Two"], max_tokens=40).usage.completion_tokens == 2 * CAP
 
 
-@capped
+@counted
 @pytest.mark.unless("one-choice")
 def test_each_prompt_and_each_choice_is_capped(vllm):
     reply = vllm.ask("completion", ["One", "Two"], max_tokens=40, n=2)
     assert reply.usage.completion_tokens == 4 * CAP
 
 
-@capped
+@counted
 @pytest.mark.unless("rejects-more-than-context")
 @pytest.mark.parametrize("api", APIS)
 def test_the_cap_applies_before_the_context_check(vllm, api):
     assert usage(vllm.ask(api, LONG, max_tokens=32000)) == (CAP, "length")
 
 
-@capped
+@counted
 @pytest.mark.unless("lowers-to-fit-context")
 def test_a_request_that_does_not_fit_even_when_lowered_is_a_400(vllm):
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
         vllm.ask("completion", tokens(SMALL_CONTEXT - CAP + 1), max_tokens=40)
 
 
-@capped
+@counted
 def test_context_left_can_be_the_least(vllm):
     reply = vllm.ask("chat", "word " * (SMALL_CONTEXT - 34))
     assert reply.usage.completion_tokens == SMALL_CONTEXT - reply.usage.prompt_tokens < CAP
 
 
-@capped
+@counted
 @pytest.mark.parametrize("api", APIS)
 def test_min_tokens_above_the_cap_names_the_servers_limit(vllm, api):
     with pytest.raises(openai.BadRequestError, match=f"server's limit of {CAP} "):
         vllm.ask(api, min_tokens=20, max_tokens=40)
 
 
-@capped
+@counted
 def test_echo_without_generation(vllm):
     reply = vllm.ask("completion", "Say it again", echo=True, max_tokens=0)
     assert reply.choices[0].text == "Say it again"
