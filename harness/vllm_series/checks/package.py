@@ -51,10 +51,8 @@ class Sources:
 
     def _search(self, name: str, pattern: str) -> list[str]:
         plain = name.encode(errors="replace")
-        word = re.escape(plain)
-        # A search that starts with plain text is many times quicker, so that one goes first.
-        places = re.compile(word + rb"\b(?<!\w" + word + b")").finditer
-        search = re.compile(pattern.encode().replace(b"{}", word)).search
+        places = re.compile(source.starting_a_word(name) + rb"\b").finditer
+        search = re.compile(pattern.encode().replace(b"{}", re.escape(plain))).search
 
         def fits(text: bytes) -> bool:
             return any(

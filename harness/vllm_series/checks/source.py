@@ -84,6 +84,15 @@ def changed_lines(repo: Git, old: str, new: str, path: str) -> tuple[set[int], s
     return {n + 1 for old, _ in spans for n in old}, {n + 1 for _, new in spans for n in new}
 
 
+def starting_a_word(name: str) -> bytes:
+    """Return a pattern for `name` at the start of a word.
+
+    It begins with plain text, which is many times quicker to search for than a word boundary.
+    """
+    word = re.escape(name.encode(errors="replace"))
+    return word + rb"(?<!\w" + word + b")"
+
+
 def names(text: bytes) -> set[str]:
     """Return every word of a text that could be a name."""
     return set(map(bytes.decode, set(text.translate(_ONLY_WORDS).split())))

@@ -98,8 +98,7 @@ class _Suite:
 
     def _matching(self, files: set[str], word: str, rest: str) -> set[str]:
         """Return those of `files` that have `word`, followed by a match for the pattern `rest`."""
-        # A pattern that starts with plain text is many times quicker than one that starts with \b.
-        search = re.compile(rf"{word}(?<!\w{word}){rest}".encode()).search
+        search = re.compile(source.starting_a_word(word) + rest.encode()).search
         return {file for file in files if search(self.sources.texts[file])}
 
     def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
