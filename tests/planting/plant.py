@@ -53,7 +53,7 @@ class Planter:
         self.project, self.folder, self.pool, self.tree = project, folder, pool, tree
         self.setup = UpstreamSetup(project, on_gpu=False, list_runs_anyway=False)
         inputs = Inputs(folder / "inputs")
-        self.runner = self.setup.runner(release, inputs, [])
+        self.runner = self.setup.runner([], self.setup.variables(release, inputs))
         budget = self.setup.budget(thorough=False)
         self.trial = Trial(
             self.runner, budget, folder, inputs.store(), self.built(release), "plant"

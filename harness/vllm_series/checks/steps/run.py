@@ -13,6 +13,7 @@ from vllm_series.checks import saved, setting
 from vllm_series.checks.inputs import Inputs
 from vllm_series.checks.own_tests import own_tests
 from vllm_series.checks.reach.tracer import Tracer
+from vllm_series.checks.upstream.setup import UpstreamSetup
 from vllm_series.pins.pin import Engine, Pin
 from vllm_series.pins.project import Project
 from vllm_series.report.results import Report
@@ -113,6 +114,12 @@ class Run:
     @cached_property
     def setting(self) -> str:
         return setting.key(self.inputs, self.pin, self.patched)
+
+    @cached_property
+    def upstream_variables(self) -> dict[str, str]:
+        """The variables with which upstream's tests find their models."""
+        setup = UpstreamSetup(self.project, self.patched.on_gpu)
+        return setup.variables(self.snapshot.repo, self.inputs)
 
     @cached_property
     def card(self) -> gpu.Gpu | None:

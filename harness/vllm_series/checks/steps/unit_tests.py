@@ -10,7 +10,6 @@ from vllm_series.checks import unit
 from vllm_series.checks.pytest_run import belongs_to
 from vllm_series.checks.steps.run import Run
 from vllm_series.checks.steps.step import Result, Slots, StepSpec
-from vllm_series.checks.upstream.setup import UpstreamSetup
 from vllm_series.report.results import Case, Status, StepKind
 from vllm_series.system import console, process
 
@@ -19,7 +18,7 @@ def _with_stand_ins(run: Run) -> dict[str, str]:
     """Return the variables for the tests that the pin lets use stand-ins for their models."""
     if run.patched.on_gpu or not run.pin.config.unit.with_stand_ins:
         return {}
-    return UpstreamSetup(run.project, on_gpu=False).variables(run.snapshot.repo, run.inputs)
+    return run.upstream_variables
 
 
 def _cases(run: Run, tests: list[str], logs: Path) -> list[Case]:
@@ -29,8 +28,7 @@ def _cases(run: Run, tests: list[str], logs: Path) -> list[Case]:
     runtime = run.tracer.recording(run.sharing(run.patched), logs)
     groups = [(run.pool.runtime(runtime), usual, logs)]
     if light:
-        variables = _with_stand_ins(run)
-        warm = run.pool.runtime(runtime.with_variables(variables), variables)
+        warm = run.pool.runtime(runtime, _with_stand_ins(run))
         groups.append((warm, light, logs / "with-stand-ins"))
     # Where there are slots, both wait for theirs from the start, or the live tests would take them.
     at_once = len(groups) if run.slots else 1

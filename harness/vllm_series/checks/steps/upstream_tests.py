@@ -37,14 +37,14 @@ def step(*, thorough: bool) -> StepSpec:
         return UpstreamSetup(run.project, run.patched.on_gpu)
 
     def inputs(run: Run, _logs: Path) -> list[str]:
-        runner = setup(run).runner(run.snapshot.repo, run.inputs, [])
+        runner = setup(run).runner([], run.upstream_variables)
         return [run.snapshot.base, repr((setup(run).settings, runner, thorough))]
 
     def perform(run: Run, logs: Path) -> Result:
         series = run.snapshot
         if not (chosen := setup(run).choose(series.repo, series.base, series.tip.id)):
             return Result.nothing_to_do("none bears on the series")
-        runner = setup(run).runner(series.repo, run.inputs, series.own_tests)
+        runner = setup(run).runner(series.own_tests, run.upstream_variables)
         release = run.pool.runtime(run.sharing(run.unpatched), runner.variables)
         key = setting.key(run.inputs, run.pin, run.unpatched) + series.base
         trial = Trial(runner, setup(run).budget(thorough=thorough), logs, run.store, release, key)

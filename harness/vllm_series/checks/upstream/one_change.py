@@ -36,7 +36,8 @@ class ChangeTester:
         """The scratch `tree` holds `new`. A second one is kept beside it, for `old`."""
         if not (chosen := self.setup.choose(tree, old, new)):
             return Tried([], {})
-        runner = self.setup.runner(tree, self.inputs, own_tests(tree, old, new))
+        variables = self.setup.variables(tree, self.inputs)
+        runner = self.setup.runner(own_tests(tree, old, new), variables)
         beside = tree.path.with_name(f"{tree.path.name}-before")
         with scratch.tree(tree, beside, keep=True) as before:
             scratch.switch(before, old)

@@ -55,6 +55,6 @@ class UpstreamSetup:
             variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings))
         return variables
 
-    def runner(self, tree: Git, inputs: Inputs, own_tests: Sequence[str]) -> Runner:
+    def runner(self, own_tests: Sequence[str], variables: dict[str, str]) -> Runner:
         folder = self.project.pin.config.unit.folder
-        return Runner(folder, [*own_tests, *self._listed], self.variables(tree, inputs))
+        return Runner(folder, [*own_tests, *self._listed], variables)

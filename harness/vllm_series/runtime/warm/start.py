@@ -59,10 +59,11 @@ class Pool(ExitStack):
     def runtime(self, plain: Runtime, further: Mapping[str, str] | None = None) -> Runtime:
         """Return a copy of `plain` whose processes start warm, or `plain` if they cannot.
 
-        `further` are variables that the caller will add, and that libraries read as they load.
+        The copy has the `further` variables too. Give here those that libraries read as they load.
         """
+        plain = plain.with_variables(further)
         warm = plain.with_variables(plain.preload.variables | plain.testing.variables)
-        env = {**warm.test_environ(), **(further or {})}
+        env = warm.test_environ()
         launcher = self.python(plain.python, plain.preload.libraries, env, str(further or ""))
         return plain if launcher == plain.python else replace(warm, launcher=launcher)
 
