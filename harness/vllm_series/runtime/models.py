@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache as once
+from functools import partial
 from pathlib import Path
 
 from vllm_series.system import cache, files, hints
@@ -85,6 +86,20 @@ def variables() -> dict[str, str]:
     }
 
 
+def _served_commit(model: str, hub: Path | None) -> str | None:
+    """Return the commit at which the Hub serves a model's config.json, if the model has one.
+
+    A mirror can say that `main` is at a newer commit, whose files it does not have yet.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return Path(hf_hub_download(model, "config.json", cache_dir=hub)).parent.name
+    except EntryNotFoundError:
+        return None
+
+
 def download(model: str, hub: Path | None = None) -> Path:
     """Download a model into `hub`, or into the user's own Hub cache."""
     from huggingface_hub import snapshot_download
@@ -92,13 +107,10 @@ def download(model: str, hub: Path | None = None) -> Path:
 
     disable_progress_bars()
     try:
+        commit = _served_commit(model, hub)
+        snapshot = partial(snapshot_download, revision=commit, ignore_patterns="*/*", cache_dir=hub)
         for weights in _WEIGHTS:
-            patterns = [*_SUPPORT, weights]
-            folder = Path(
-                snapshot_download(
-                    model, allow_patterns=patterns, ignore_patterns="*/*", cache_dir=hub
-                )
-            )
+            folder = Path(snapshot(model, allow_patterns=[*_SUPPORT, weights]))
             if any(folder.glob(weights)):
                 break
     except Exception as error:  # The Hub client's errors have no common base.
