@@ -11,6 +11,14 @@ from vllm.platforms.cpu import CpuPlatform
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
+# vLLM asks torch what the processor can do, and then calls the kernels for that.
+# This build has only those for AVX2, so torch must not report AVX-512 or AMX.
+_CAPABILITIES = {
+    name: False if name.startswith(("avx512", "amx")) else value
+    for name, value in torch.cpu.get_capabilities().items()
+}
+torch.cpu.get_capabilities = lambda: _CAPABILITIES
+
 
 class StandaloneCpuPlatform(CpuPlatform):  # type: ignore[misc]
     @classmethod
