@@ -20,6 +20,7 @@ from typing import Any
 import yaml
 
 from vllm_series.checks import saved
+from vllm_series.runtime import models
 from vllm_series.system import files, fingerprints
 from vllm_series.system.fingerprints import Fingerprint
 
@@ -45,6 +46,9 @@ class Inputs:
         self._copies: dict[Path, Path] = {}
         self._watched: dict[str, tuple[Callable[[], Fingerprint], Fingerprint]] = {}
         self._lock = threading.RLock()
+        self._models: dict[str, Path] = {}
+        # A download is slow, so it has a lock of its own.
+        self._fetching = threading.Lock()
 
     def watch(
         self, name: str, roots: Sequence[Path], wanted: Callable[[str], bool] = lambda _: True
@@ -73,6 +77,13 @@ class Inputs:
             if path not in self._copies:
                 self._copies[path] = self._copy(path, name or str(path))
             return self._copies[path]
+
+    def model(self, name: str) -> Path:
+        """Return this run's copy of a model. The Hub is asked once, so all steps get one commit."""
+        with self._fetching:
+            if name not in self._models:
+                self._models[name] = models.fetch(name)
+        return self.copy(self._models[name], name)
 
     def _copy(self, path: Path, name: str) -> Path:
         is_huge = path.is_dir() and any(islice(path.rglob("*"), _MOST_FILES, None))

@@ -52,7 +52,7 @@ class LiveTests:
 
     @property
     def _model(self) -> Path:
-        return self.inputs.copy(models.fetch(self.project.model), self.project.model)
+        return self.inputs.model(self.project.model)
 
     @cached_property
     def key(self) -> str:

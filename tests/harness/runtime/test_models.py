@@ -12,6 +12,10 @@ from urllib.parse import urlparse
 
 import pytest
 
+from vllm_series.checks.inputs import Inputs
+from vllm_series.runtime import models
+from vllm_series.system import files
+
 pytestmark = pytest.mark.slow
 
 MODEL = "some/model"
@@ -112,3 +116,13 @@ def test_an_adapter_needs_no_config_json(hub, fetch):
 
 def test_a_model_that_the_hub_lacks_is_named(fetch):
     assert "other/model is not a folder, and could not be downloaded" in fetch("other/model").stderr
+
+
+def test_a_run_keeps_its_model_when_the_hub_moves_on(tmp_path, monkeypatch):
+    commits = [tmp_path / SERVED, tmp_path / NEWER]
+    for commit in commits:
+        files.write(commit / "config.json", commit.name)
+    monkeypatch.setattr(models, "download", lambda _: commits.pop(0))
+    run = Inputs(tmp_path / "run")
+    assert [(run.model(MODEL) / "config.json").read_text() for _ in range(2)] == [SERVED] * 2
+    assert (Inputs(tmp_path / "next").model(MODEL) / "config.json").read_text() == NEWER

@@ -97,7 +97,7 @@ class Observer:
 
     @cached_property
     def _original(self) -> Path:
-        return self.inputs.copy(models.fetch(self.plan.model), self.plan.model)
+        return self.inputs.model(self.plan.model)
 
     @cached_property
     def eval_env(self) -> Path:

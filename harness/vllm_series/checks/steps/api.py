@@ -44,7 +44,7 @@ class _Session:
 
     @cached_property
     def _original(self) -> Path:
-        return self.run.inputs.copy(models.fetch(self.model), self.model)
+        return self.run.inputs.model(self.model)
 
     @cached_property
     def _sampling(self) -> dict[str, object]:

@@ -22,7 +22,6 @@ from vllm_series.pins.perf import Gain
 from vllm_series.pins.pin import Engine
 from vllm_series.report import results
 from vllm_series.report.results import Speed, Status, StepKind
-from vllm_series.runtime import models
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError, UsageError
@@ -63,7 +62,7 @@ class _PerfSession:
     @cached_property
     def stages(self) -> list[Stage]:
         run = self.run
-        model = run.inputs.copy(models.fetch(self.plan.model), self.plan.model)
+        model = run.inputs.model(self.plan.model)
         cheap = run.inputs.folder / "cheap"
         return stages.make(run.project, model, cheap, self.plan.prompts, on_gpu=run.patched.on_gpu)
 

@@ -11,7 +11,6 @@ from vllm_series.checks.upstream.choice import Chosen
 from vllm_series.checks.upstream.runner import Runner
 from vllm_series.pins.defaults import Budget, UpstreamTests
 from vllm_series.pins.project import Project, shipped_defaults
-from vllm_series.runtime import models
 from vllm_series.system.git import Git
 
 
@@ -51,7 +50,7 @@ class UpstreamSetup:
         """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
         variables = {"HF_HUB_OFFLINE": "1"}
         if not self.on_gpu and stand_ins.are_wanted(tree, self.settings.stand_ins):
-            model = inputs.copy(models.fetch(self.project.model), self.project.model)
+            model = inputs.model(self.project.model)
             variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings))
         return variables
 
