@@ -1,5 +1,6 @@
 """The two steps with which every run begins."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from vllm_series.checks.steps.run import Run
@@ -17,10 +18,12 @@ def _apply(run: Run, _logs: Path) -> Result:
 def _build(run: Run, _logs: Path) -> Result:
     run.report.backend = run.patched.backend
     run.report.on_gpu = run.patched.on_gpu
-    # Both are made now: the first takes the pin's lock, which no other thread holds, and the
-    # second hashes the packages before any test uses them.
-    _ = run.unpatched, run.setting
-    run.tracer.install(run.patched)
+    with ThreadPoolExecutor() as beside:
+        installing = beside.submit(run.tracer.install, run.patched)
+        # Both are made now: the first takes the pin's lock, which no other thread holds, and the
+        # second hashes the packages before any test uses them.
+        _ = run.unpatched, run.setting
+    installing.result()
     card = f", on {run.card.name}" if run.card else ""
     return Result(Status.PASSED, run.patched.backend + card)
 
