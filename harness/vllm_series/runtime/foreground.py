@@ -33,7 +33,5 @@ def serve_command(runtime: Runtime, model: str, args: Sequence[str]) -> list[str
 
 
 def serve(runtime: Runtime, model: str, args: Sequence[str]) -> NoReturn:
-    """Serve on loopback with usage reports off, unless `args` name a host."""
-    public = any(arg.partition("=")[0] == "--host" for arg in args)
-    outer = {**({} if public else PRIVATE), **os.environ}
-    execute(runtime, serve_command(runtime, model, args), outer)
+    """Serve on loopback with usage reports off. A `--host` in `args` moves only the API."""
+    execute(runtime, serve_command(runtime, model, args), {**PRIVATE, **os.environ})

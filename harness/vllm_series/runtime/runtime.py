@@ -31,6 +31,7 @@ HOST_VARIABLE = "SERIES_DEFAULT_HOST"
 # With an installed vLLM, these of our variables beat the user's. The first already includes theirs.
 _PATHS = ("LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 _CARD_PLUGIN = str(Path(__file__).with_name("card_plugin"))
+_LOOPBACK_PLUGIN = str(Path(__file__).with_name("loopback_plugin"))
 _MEMORY_FLAG = "--gpu-memory-utilization"
 # Left free for each process's CUDA context, which vLLM does not count.
 _SPARE_GPU_GIB = 2
@@ -189,7 +190,7 @@ class Runtime(msgspec.Struct, frozen=True):
             **outer,
             **{k: v for k, v in self.variables.items() if self.borrowed and k in _PATHS},
             "PATH": first("PATH", f"{self.site}/bin", f"{self.env}/bin"),
-            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site, *tools),
+            "PYTHONPATH": first("PYTHONPATH", self.tree, self.site, *tools, _LOOPBACK_PLUGIN),
             "VIRTUAL_ENV": self.env,
         }
 

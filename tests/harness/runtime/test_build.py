@@ -11,7 +11,7 @@ import pytest
 from vllm_series.commands import build
 from vllm_series.pins.pin import CudaCMake, CudaSetup
 from vllm_series.pins.project import Project
-from vllm_series.runtime import cuda, server, uv
+from vllm_series.runtime import cuda, foreground, server, uv
 from vllm_series.runtime.job import Job, Torch
 from vllm_series.runtime.runtime import Runtime
 from vllm_series.system.git import Git
@@ -214,6 +214,14 @@ def test_a_server_that_names_no_host_gets_loopback_in_a_test_and_only_there(serv
     log = serving.root / "log"
     with server.watch(command, int(command[-1]), log, env=runtime.test_environ(), cwd=serving.root):
         assert "--host 127.0.0.1" in log.read_text()
+
+
+def test_naming_a_host_moves_only_the_api(monkeypatch, tmp_path):
+    started = {}
+    monkeypatch.setattr(os, "execvpe", lambda _, args, env: started.update(env, args=args))
+    foreground.serve(Runtime("cpu", "", "", "", "", {}, [], []), str(tmp_path), ["--host", "::"])
+    assert started["args"][-2:] == ["--host", "::"]
+    assert (started["VLLM_HOST_IP"], started["VLLM_NO_USAGE_STATS"]) == ("127.0.0.1", "1")
 
 
 def test_the_wheel_can_be_installed_with_its_own_constraints(tmp_path):

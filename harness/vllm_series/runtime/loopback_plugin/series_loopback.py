@@ -1,0 +1,42 @@
+"""A vLLM plugin that keeps torch's TCPStore on loopback when it is given a loopback address.
+
+vLLM's workers meet at a TCPStore. Whatever address it is given, it listens on every interface and
+asks for no password. It can be handed a socket that is already bound, which is done here.
+"""
+
+from __future__ import annotations
+
+import errno
+import socket
+from typing import Any
+
+_POSITIONAL = ("host_name", "port", "world_size", "is_master")
+
+
+def install() -> None:
+    from torch.distributed import TCPStore
+
+    plain_init = TCPStore.__init__
+    if plain_init.__module__ == __name__:
+        return
+
+    def init(store: Any, *args: Any, **kwargs: Any) -> None:
+        given = {**dict(zip(_POSITIONAL, args)), **kwargs}  # noqa: B905 (Python 3.9 has no strict)
+        binds_itself = given.get("is_master") and given.get("master_listen_fd") is None
+        if binds_itself and given["host_name"] in ("127.0.0.1", "localhost"):
+            try:
+                listener = socket.create_server(("127.0.0.1", given["port"]), backlog=4096)
+            except OSError as error:
+                # Torch shares a store that this process has on that port, or else says so itself.
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            else:
+                port = listener.getsockname()[1]  # It may have been 0.
+                if len(args) > 1:
+                    args = (args[0], port, *args[2:])
+                else:
+                    kwargs["port"] = port
+                kwargs["master_listen_fd"] = listener.detach()
+        plain_init(store, *args, **kwargs)
+
+    TCPStore.__init__ = init
