@@ -179,7 +179,10 @@ def audit(found: Audit, *, as_json: bool, strict: bool) -> None:
     from vllm_series.commands.audit.asking import RouteVerdict
 
     if as_json:
-        rows = [{k: v for k, v in asdict(row).items() if v != ""} for row in found.routes]
+        rows = [
+            {k: v for k, v in asdict(row).items() if v != "" and v is not False}
+            for row in found.routes
+        ]
         console.json_object({"format": 1, "cap": found.cap, "routes": rows, "gaps": found.gaps})
     else:
         console.table(
@@ -192,10 +195,14 @@ def audit(found: Audit, *, as_json: bool, strict: bool) -> None:
     if found.gaps:
         console.warn(f"not tried:{console.bullets(found.gaps)}")
     if over := [row.route for row in found.routes if row.verdict == RouteVerdict.OVER]:
-        raise SeriesError(f"over the cap of {found.cap}: {', '.join(over)}")
+        raise SeriesError(f"over the cap of {found.cap}, or a model's own limit: {', '.join(over)}")
     held = sum(row.verdict == RouteVerdict.HELD for row in found.routes)
     if not held:
         raise SeriesError("no route could be tried, so nothing is known about the cap")
+    if erred := [row.route for row in found.routes if row.error]:
+        raise SeriesError(
+            f"erred or timed out, so the cap is not known to hold: {', '.join(erred)}"
+        )
     if strict and (found.gaps or held < len(found.routes)):
         raise SeriesError(f"not all could be tried, which {hints.option('strict')} does not allow")
     console.say(f"The cap held on {held} of {console.count(len(found.routes), 'route')}.")

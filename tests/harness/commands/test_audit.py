@@ -114,7 +114,7 @@ def test_the_given_cap_beats_the_servers_word(start):
         (lambda h, _: h.send(200, "{", **{"Content-Length": "99"}), "reply was cut short"),
         (lambda h, _: h.send(502, "<html>Bad gateway", "text/html"), "HTTP 502 with an HTML page"),
         (lambda h, _: h.send(400, json.dumps({"error": f"bad {KEY}"})), "HTTP 400: bad ****"),
-        (lambda h, _: h.send(200, "[]"), "does not say how many"),
+        (lambda h, s: generates()(h, s) if s else h.send(200, "[]"), "does not say how many"),
         (lambda h, _: time.sleep(1.5), "timed out"),
     ],
 )
@@ -207,3 +207,50 @@ def test_strict_fails_on_anything_that_was_not_tried(start):
     status, _, said = audit(mixed)
     assert status == 0 and f"n on {CHAT}" in said
     assert audit(mixed, "--strict")[0] == 1
+
+
+@pytest.mark.parametrize(("status", "expected"), [(400, 0), (404, 0), (429, 1), (504, 1)])
+def test_a_known_route_that_errs_is_no_pass_though_another_held(start, status, expected):
+    server = start({"/v1/completions": generates(), CHAT: lambda h, _: h.send(status, "{}")})
+    found, rows, _ = audit(server)
+    assert (found, rows[1].get("error", False)) == (expected, bool(expected))
+
+
+def test_a_model_that_errs_is_no_pass_though_another_held(start):
+    def reply(h, stream):
+        return generates()(h, stream) if h.body["model"] == "m" else h.send(504, "{}")
+
+    assert verdict(start({CHAT: reply}, models="mn")) == (1, "not tried")
+
+
+@pytest.mark.parametrize("cap", [8, None])
+@pytest.mark.parametrize("key", ["max_output_tokens", "max_request_tokens"])
+def test_a_profiles_model_is_held_to_its_own_limit(start, cap, key):
+    def gives(tokens):
+        def reply(h, stream):
+            generates(*[tokens] * 2 * (h.body["model"] == "n"))(h, stream)
+
+        return start({CHAT: reply}, models="mn", max_output_tokens=cap, profiles={"n": {key: 4}})
+
+    assert verdict(gives(4)) == (0, "held")
+    assert verdict(gives(5)) == (1, "over")
+
+
+@pytest.mark.parametrize(
+    ("route", "wrap"),
+    [
+        (CHAT, lambda text: {"choices": [{"message": {"content": text}}]}),
+        ("/v1/responses", lambda text: {"output": [{"content": [{"text": text}]}]}),
+        ("/v1/messages", lambda text: {"content": [{"text": text}]}),
+    ],
+)
+def test_a_reply_that_is_far_longer_than_its_usage_is_over(start, route, wrap):
+    def says(text):
+        def reply(h, stream):
+            whole = wrap(text) | {"usage": {"output_tokens": 8}}
+            return generates()(h, stream) if stream else h.send(200, json.dumps(whole))
+
+        return start({route: reply})
+
+    assert verdict(says("word " * 8)) == (0, "held")
+    assert verdict(says("word " * 100)) == verdict(says("x" * 1000)) == (1, "over")

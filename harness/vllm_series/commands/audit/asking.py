@@ -26,6 +26,8 @@ class Row:
     verdict: RouteVerdict
     tokens: int | None = None
     reason: str = ""
+    # Whether it could not be tried because it erred or timed out.
+    error: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,15 @@ class Challenge:
 def ask(client: Client, question: Challenge) -> Row:
     for content in filter(None, (question.content, question.narrower)):
         count = Count()
-        problem = ""
+        failure = None
         try:
             _receive(client, question, content, count)
         except ReplyError as error:
-            problem = str(error)
-            if error.status == HTTPStatus.BAD_REQUEST and any(n in problem for n in _NAMES_A_LIMIT):
+            names_a_limit = any(name in str(error) for name in _NAMES_A_LIMIT)
+            if error.status == HTTPStatus.BAD_REQUEST and names_a_limit:
                 continue
-        return _judge(question, count, problem)
+            failure = error
+        return _judge(question, count, failure)
     return Row(question.route, RouteVerdict.HELD, 0, "it rejects a request for more")
 
 
@@ -71,15 +74,22 @@ def _receive(client: Client, question: Challenge, content: dict[str, Any], count
             return  # It may never end.
 
 
-def _judge(question: Challenge, count: Count, problem: str) -> Row:
+def _judge(question: Challenge, count: Count, failure: ReplyError | None) -> Row:
+    def not_tried(why: str, *, error: bool = False) -> Row:
+        return Row(question.route, RouteVerdict.NOT_TRIED, None, f"{question.way}: {why}", error)
+
     if count.tokens > question.allowed:
         return Row(question.route, RouteVerdict.OVER, count.tokens, question.way)
-    if not problem and question.stream and not (count.ended and count.stated):
-        problem = "the stream was cut short before it gave its length"
-    elif not problem and not count.stated:
-        problem = "the reply does not say how many tokens it has"
-    elif not problem and not count.cut and count.tokens < question.allowed:
-        problem = f"the model stopped by itself after {count.tokens} tokens, which shows nothing"
-    if problem:
-        return Row(question.route, RouteVerdict.NOT_TRIED, reason=f"{question.way}: {problem}")
+    if failure:
+        return not_tried(str(failure), error=not failure.is_refusal)
+    if question.stream and not (count.ended and count.stated):
+        return not_tried(
+            "the stream was cut short before it gave its length", error=not count.ended
+        )
+    if not count.stated:
+        return not_tried("the reply does not say how many tokens it has")
+    if not count.cut and count.tokens < question.allowed:
+        return not_tried(
+            f"the model stopped by itself after {count.tokens} tokens, which shows nothing"
+        )
     return Row(question.route, RouteVerdict.HELD, count.tokens)

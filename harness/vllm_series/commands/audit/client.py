@@ -27,6 +27,15 @@ class ReplyError(SeriesError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server does not take such a request, as against failing to answer it."""
+        if self.status in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS):
+            return False
+        return (
+            httpx.codes.is_client_error(self.status) or self.status == httpx.codes.NOT_IMPLEMENTED
+        )
+
 
 class Client:
     def __init__(self, url: str, timeout: float) -> None:

@@ -103,12 +103,17 @@ def _fields(value: Any, depth: int = 5) -> Iterator[tuple[str, Any]]:
         yield from _fields(inner, depth - 1) if depth else ()
 
 
+def _fewest_tokens(text: str) -> int:
+    """A lower bound for any tokenizer: a token averages under two words and 32 letters."""
+    return max(len(text.split()) // 2, sum(map(str.isalnum, text)) // 32)
+
+
 @dataclass
 class Count:
     """What a reply, or the events of a stream so far, say about its length."""
 
     stated: int | None = None
-    # The tokens that were seen to arrive. An event with text holds at least one.
+    # The tokens that were seen to arrive. Text is counted at the fewest that it can hold.
     seen: int = 0
     ended: bool = False
     cut: bool = False
@@ -117,10 +122,14 @@ class Count:
         fields = [(key, value) for key, value in _fields(reply) if value]
         ids = [value for key, value in fields if key == "token_ids" and isinstance(value, list)]
         top = reply if isinstance(reply, dict) else {}
-        # Other events repeat the text so far.
-        is_new = "choices" in top or str(top.get("type")).endswith("delta")
-        has_text = any(key in _WRITTEN and isinstance(value, str) for key, value in fields)
-        self.seen += len(ids[0]) if ids else is_new and has_text
+        texts = {value for key, value in fields if key in _WRITTEN and isinstance(value, str)}
+        in_text = sum(map(_fewest_tokens, texts))
+        if ids:
+            self.seen += len(ids[0])
+        elif "choices" in top or str(top.get("type")).endswith("delta"):
+            self.seen += max(in_text, 1) if texts else 0
+        else:  # A whole reply, or an event that repeats the text so far.
+            self.seen = max(self.seen, in_text)
         for key, value in fields:
             if key in ("completion_tokens", "output_tokens") and isinstance(value, int | float):
                 self.stated = max(self.stated or 0, int(value))

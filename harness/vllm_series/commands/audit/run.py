@@ -1,6 +1,6 @@
 """Choosing what to ask a server, and giving each route a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,18 +24,29 @@ class Audit:
     gaps: list[str]
 
 
+@dataclass(frozen=True)
+class Limits:
+    """The most tokens for each sequence of one model, and for a whole request."""
+
+    cap: int
+    budget: int | None
+
+
 def run(url: str, cap: int | None, timeout: float) -> Audit:
     client = Client(url, timeout)
     models = _models(client)
-    cap, budget = _limits(client, cap)
+    limits = _limits(client, cap, models[:_MOST_MODELS])
     listed = _listed(client)
     names = [name for name in ROUTES if listed is None or name in listed]
     gaps = [f"the models after the first {_MOST_MODELS}"] if len(models) > _MOST_MODELS else []
-    models = models[:_MOST_MODELS]
+    gaps += [f"{m}, which has no limit" for m in models[:_MOST_MODELS] if m not in limits]
+    models = list(limits)
 
-    plan = {(name, m): list(_for_the_cap(name, m, cap)) for name in names for m in models}
-    for question in _for_the_budget(listed or names, models[0], cap, budget, gaps):
-        plan.setdefault((question.route, models[0]), []).append(question)
+    plan = {(n, m): list(_for_the_cap(n, m, limits[m].cap)) for n in names for m in models}
+    # Models that have the same limits share one try of the bound on a whole request.
+    for own, model in {limits[m]: m for m in reversed(models)}.items():
+        for question in _for_the_budget(listed or names, model, own.cap, own.budget, gaps):
+            plan.setdefault((question.route, model), []).append(question)
     asked = [question for questions in plan.values() for question in questions]
     console.say(
         f"Sending {console.count(len(asked), 'request')} to {client.base}, one at a time, for "
@@ -52,7 +63,7 @@ def run(url: str, cap: int | None, timeout: float) -> Audit:
     ]
     if REALTIME in (listed or ()) or client.has_websocket(REALTIME):
         rows.append(Row(REALTIME, RouteVerdict.NOT_TRIED, reason="it takes live audio"))
-    return Audit(cap, rows, gaps)
+    return Audit(max(own.cap for own in limits.values()), rows, gaps)
 
 
 def _models(client: Client) -> list[str]:
@@ -65,19 +76,29 @@ def _models(client: Client) -> list[str]:
         raise SeriesError(f"{client.base}/v1/models lists no model, so it is not vLLM") from None
 
 
-def _limits(client: Client, given: int | None) -> tuple[int, int | None]:
-    """Return the cap for each sequence, and the server's bound on a whole request."""
+def _limits(client: Client, given: int | None, models: list[str]) -> dict[str, Limits]:
+    """Return the limits of each model that has any: the server's, or its own profile's."""
     policy: dict[str, Any] = {}
     why = "the server says that it has no cap"
     try:
         policy = dict(client.json("GET", "/v1/generation_config")["policy"])
     except (ReplyError, LookupError, TypeError, ValueError) as error:
         why = f"the server does not say what its cap is (/v1/generation_config: {error})"
-    budget = policy.get("max_request_tokens")
-    cap = given or policy.get("max_output_tokens") or budget
-    if not isinstance(cap, int) or cap < 1:
+    if given:
+        policy["max_output_tokens"] = given
+    limits = {}
+    for model in models:
+        sources = [policy, (policy.get("profiles") or {}).get(model) or {}]
+        budget = _least(source.get("max_request_tokens") for source in sources)
+        if cap := _least([budget, *(source.get("max_output_tokens") for source in sources)]):
+            limits[model] = Limits(cap, budget)
+    if not limits:
         raise UsageError(why, f"Give the cap that you expect, as in {hints.option('cap', 1024)}.")
-    return cap, budget if isinstance(budget, int) and budget > 0 else None
+    return limits
+
+
+def _least(values: Iterable[Any]) -> int | None:
+    return min((value for value in values if isinstance(value, int) and value > 0), default=None)
 
 
 def _listed(client: Client) -> set[str] | None:
@@ -135,14 +156,16 @@ def _worst(rows: Sequence[Row]) -> Row:
     # The first two ways ask for the cap itself.
     held = max(rows[:2], key=lambda row: row.tokens or 0)
     others = [row for row in rows if row.verdict != RouteVerdict.HELD]
-    return min(others, key=lambda r: (order.index(r.verdict), -(r.tokens or 0)), default=held)
+    return min(
+        others, key=lambda r: (order.index(r.verdict), not r.error, -(r.tokens or 0)), default=held
+    )
 
 
 def _over_models(by_model: dict[str, Row], gaps: list[str]) -> Row:
-    """A gateway may list models that do not generate, so one that cannot be tried is a gap."""
-    for model, row in by_model.items():
-        if row.verdict == RouteVerdict.OVER:
-            return replace(row, reason=f"{model}, {row.reason}") if len(by_model) > 1 else row
+    """A gateway may list models that do not generate, so one that is refused is a gap."""
+    over = [item for item in by_model.items() if item[1].verdict == RouteVerdict.OVER]
+    for model, row in over or [item for item in by_model.items() if item[1].error]:
+        return replace(row, reason=f"{model}, {row.reason}") if len(by_model) > 1 else row
     held = [row for row in by_model.values() if row.verdict == RouteVerdict.HELD]
     if not held:
         return next(iter(by_model.values()))
