@@ -16,9 +16,9 @@ OLDER, NEWER = map(series.load, FOLDERS)
 # For each patch that differs, by its number: the reason.
 EXCEPTIONS = {
     5: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
-    13: "0.34.0 has no Nemotron diffusion model, so only DiffusionGemma is mended.",
-    19: "The line of docs that it changes has one sentence less on 0.34.0.",
-    **dict.fromkeys((28, 31, 32), "One function of 0.34.0 already has a variable named tracker."),
+    15: "0.34.0 has no Nemotron diffusion model, so only DiffusionGemma is mended.",
+    26: "The line of docs that it changes has one sentence less on 0.34.0.",
+    29: "On 0.34.0, speech takes the default length also for audio that is not chunked.",
 }
 
 
