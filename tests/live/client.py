@@ -3,9 +3,11 @@
 import ast
 import re
 import time
+from ipaddress import ip_address
 
 import httpx
 import openai
+import psutil
 
 from setups import LETTERS
 from vllm_series.runtime.server import MODEL_NAME
@@ -35,6 +37,16 @@ class Client:
     @property
     def log(self):
         return process.read_log(self.server.log)
+
+    def public_addresses(self):
+        """Where any process of the server listens for TCP, other than on loopback."""
+        # A warm start forks them elsewhere, so they are known by their working folder.
+        folder = str(self.server.log.parent.resolve())
+        processes = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == folder]
+        sockets = [s for p in processes for s in p.net_connections()]
+        addresses = {tuple(s.laddr) for s in sockets if s.status == psutil.CONN_LISTEN}
+        assert len(addresses) > 1 and ("127.0.0.1", self.server.port) in addresses
+        return [(ip, port) for ip, port in addresses if not ip_address(ip).is_loopback]
 
     def with_timeout(self, seconds):
         return Client(self.server, self.model, seconds)

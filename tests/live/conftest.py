@@ -61,7 +61,8 @@ def prepare(setup):
         files.write(folder / name, data)
     if setup.model:
         folder.mkdir(parents=True, exist_ok=True)
-        return folder, models.fetch(setup.model)
+        own = folder / setup.model
+        return folder, own if own.is_dir() else models.fetch(setup.model)
     return folder, models.variant(Path(target().model), folder / "model", setup.model_file)
 
 

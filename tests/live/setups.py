@@ -84,7 +84,6 @@ OVERRIDDEN = small(
             presence_penalty=0.5,
             frequency_penalty=0.25,
             temprature=0.1,
-            max_tokens=3,
             do_sample=True,
         ),
     ),
@@ -95,7 +94,7 @@ FROM_YAML = small(
     ("--config", "server.yaml"),
     {
         "server.yaml": b"\xef\xbb\xbfgeneration-config: vllm\r\n"
-        b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n"
+        b"override-generation-config:\r\n  max_new_tokens: 8\r\n  top_k: 5\r\n  min_p: 5e-2\r\n"
     },
 )
 # For servers whose tests count tokens, whatever they say. It makes a step several times quicker.

@@ -53,10 +53,20 @@ def test_the_tokenizers_own_stop_token_still_counts(vllm):
 @overridden
 @pytest.mark.parametrize(
     ("key", "nearest"),
-    [("temprature", "'temperature'"), ("max_tokens", "'max_new_tokens'"), ("do_sample", "")],
+    [("temprature", "'temperature'"), ("do_sample", "")],
 )
 def test_a_key_with_no_effect_is_named(vllm, key, nearest):
     assert re.search(rf"WARNING.*'{key}'.* no effect.*{nearest}", vllm.log)
+
+
+@overridden
+@pytest.mark.only("override-ignores-eos")
+def test_eos_token_id_is_named_where_it_has_no_effect(vllm):
+    assert re.search("WARNING.*'eos_token_id'.* no effect", vllm.log)
+
+
+def test_a_misnamed_cap_is_refused(refusal):
+    assert "Did you mean 'max_new_tokens'?" in refusal(args=override(max_tokens=8))
 
 
 @pytest.mark.parametrize(("key", "value"), [("max_new_tokens", "8"), ("top_p", 95)])

@@ -61,3 +61,10 @@ def test_the_audit_finds_that_the_bound_on_a_whole_request_holds(vllm):
     found = audit.run(vllm.server.url, None, 120)
     assert {row.route for row in found.routes} == TEXT_ROUTES | {"/generative_scoring"}
     assert [row for row in found.routes if row.verdict != "held"] == found.gaps == []
+
+
+def test_a_truncated_prompt_leaves_room_for_the_output(vllm):
+    request = {"input": "word " * 1000, "truncation": "auto", "ignore_eos": True}
+    for asked, served in ((5, 5), (None, DEFAULT_LENGTH)):
+        reply = vllm.post("/v1/responses", max_output_tokens=asked, **request)
+        assert reply.json()["usage"]["output_tokens"] == served

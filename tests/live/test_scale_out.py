@@ -36,3 +36,7 @@ def test_the_policy_holds_and_the_metrics_add_up(several):
     assert several.post("/own", max_tokens=20).json() == [POLICY_CAP, "length"]
     assert several.metric(LIMITED) == cut + 1
     assert several.metric("vllm:max_output_tokens") == POLICY_CAP
+
+
+def test_every_process_listens_only_on_loopback(several):
+    assert several.public_addresses() == []

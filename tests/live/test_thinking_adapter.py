@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 
 import anthropic
+import numpy as np
 import pytest
 
 from mixed_load import LIMITED
+from reciter import safetensors
 from setups import small
 from vllm_series.checks import live
 from vllm_series.runtime.server import MODEL_NAME
@@ -33,17 +35,11 @@ def thinking_tokenizer():
 
 
 def adapter_weights():
-    """A safetensors file of zeros: the length of its header, the header, and the data."""
+    """They are zeros, so the adapter changes no output."""
     width = json.loads((MODEL / "config.json").read_text())["hidden_size"]
     layer = "base_model.model.model.layers.0.self_attn.o_proj"
-    size = 4 * 8 * width
-    parts = {"A": ((8, width), (0, size)), "B": ((width, 8), (size, 2 * size))}
-    tensors = {
-        f"{layer}.lora_{name}.weight": {"dtype": "F32", "shape": shape, "data_offsets": offsets}
-        for name, (shape, offsets) in parts.items()
-    }
-    header = json.dumps(tensors).encode().ljust(512)
-    return len(header).to_bytes(8, "little") + header + bytes(2 * size)
+    shapes = {"A": (8, width), "B": (width, 8)}
+    return safetensors({f"{layer}.lora_{n}.weight": np.zeros(s) for n, s in shapes.items()})
 
 
 def thinker(over_limit):

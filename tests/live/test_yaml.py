@@ -14,3 +14,7 @@ def test_the_cap_holds(vllm):
 
 def test_the_override_holds_the_only_defaults(vllm):
     assert vllm.params("chat").items() >= {"top_k": 5, "temperature": 1, "top_p": 1}.items()
+
+
+def test_numbers_are_read_as_in_a_flag(vllm):
+    assert vllm.params("chat")["min_p"] == 0.05
