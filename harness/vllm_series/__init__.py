@@ -7,14 +7,12 @@ first use, so that the quick commands do not pay for the slow ones.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from vllm_series.compat import moved
-
 if TYPE_CHECKING:
     from vllm_series.api import apply, check, serve
-    from vllm_series.commands.check_options import Options
+    from vllm_series.checks.options import Options
+    from vllm_series.engine.report.results import Case, Report, Status, Step
     from vllm_series.pins.project import Project
-    from vllm_series.report.results import Case, Report, Status, Step
-    from vllm_series.runtime.server import Server
+    from vllm_series.serving.server import Server
     from vllm_series.system.errors import SeriesError, UsageError
 
 __version__ = "0.4.0"
@@ -36,11 +34,11 @@ __all__ = [
 
 _DEFINED_IN = {
     **dict.fromkeys(("apply", "check", "serve"), "api"),
-    **dict.fromkeys(("Case", "Report", "Status", "Step"), "report.results"),
+    **dict.fromkeys(("Case", "Report", "Status", "Step"), "engine.report.results"),
     **dict.fromkeys(("SeriesError", "UsageError"), "system.errors"),
-    "Options": "commands.check_options",
+    "Options": "checks.options",
     "Project": "pins.project",
-    "Server": "runtime.server",
+    "Server": "serving.server",
 }
 
 
@@ -52,6 +50,3 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-moved.install()

@@ -6,14 +6,15 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from vllm_series.commands import apply as applying
-from vllm_series.commands import check as checking
-from vllm_series.commands import serve as serving
-from vllm_series.commands.check_options import Options, PathLike
+from vllm_series.build import installed
+from vllm_series.checks import pipeline
+from vllm_series.checks.options import Options, PathLike
+from vllm_series.engine.report.results import Report
 from vllm_series.pins.project import Project
-from vllm_series.report.results import Report
-from vllm_series.runtime import foreground, installed
-from vllm_series.runtime.server import Server
+from vllm_series.series.checkout import apply as applying
+from vllm_series.serving import background as serving
+from vllm_series.serving import foreground
+from vllm_series.serving.server import Server
 from vllm_series.system import hints
 
 
@@ -39,7 +40,7 @@ def check(project: Project, **options: Any) -> Report:
     The options are the fields of `Options`. One that is refused raises `SeriesError`.
     """
     with _hints_for(project):
-        return checking.run(project, Options(**options))
+        return pipeline.check(project, Options(**options))
 
 
 @contextmanager

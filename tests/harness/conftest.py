@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from serving_world import ServingWorld, lm_eval_lock
+from vllm_series.system import cache
 from world import World, write
 
 
@@ -19,11 +20,17 @@ def shared_cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
 
 
+@pytest.fixture(scope="session")
+def developers_cache():
+    return cache.root()
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path, shared_cache):
+def isolated(monkeypatch, tmp_path, shared_cache, developers_cache):
     """Shut out the developer's git configuration and cache; uv keeps its downloads."""
-    home = os.environ.get("XDG_CACHE_HOME") or f"{os.environ['HOME']}/.cache"
-    monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", f"{home}/uv"))
+    monkeypatch.setenv(
+        "UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", str(developers_cache.with_name("uv")))
+    )
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         monkeypatch.delenv(name)
     config = tmp_path / "gitconfig"
@@ -34,6 +41,17 @@ def isolated(monkeypatch, tmp_path, shared_cache):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     # A saved result is reused only with the same variables, so each test has results of its own.
     monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+
+
+@pytest.fixture
+def real_downloads(monkeypatch, tmp_path, developers_cache):
+    """A cache that shares the developer's real releases and environments, which never change."""
+    own = tmp_path / "cache" / "vllm-series"
+    own.mkdir(parents=True)
+    for kind in ("bases", "downloads", "environments", "hashes"):
+        (developers_cache / kind).mkdir(parents=True, exist_ok=True)
+        (own / kind).symlink_to(developers_cache / kind)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(own.parent))
 
 
 @pytest.fixture

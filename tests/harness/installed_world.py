@@ -5,7 +5,7 @@ import sys
 import venv
 
 from serving_world import make_wheel
-from vllm_series.runtime.uv import uv
+from vllm_series.build.uv import uv
 from world import GENERATED, RELEASE
 
 

@@ -1,7 +1,7 @@
 """The sources of the shipped pins' real releases, for the few tests that read them."""
 
-from vllm_series.checkout import base
 from vllm_series.pins.pin import Pin
+from vllm_series.series.checkout import base
 from world import ROOT
 
 PINS = [Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.35.0")]

@@ -8,8 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import vllm_series
+from vllm_series.checks import pipeline
 from vllm_series.checks.accuracy import upstream_config
-from vllm_series.commands import eval
 from world import GENERATED, RELEASE, World, write
 
 _STAND_IN = Path(__file__).with_name("stand_in")
@@ -85,8 +85,11 @@ def make_wheel(path, files):
 
 def lm_eval_lock(folder):
     wheel = folder / "lm_eval-0.1-py3-none-any.whl"
-    main = (_STAND_IN / "lm_eval_main.py").read_text()
-    digest = make_wheel(wheel, {"lm_eval/__main__.py": main, "lm_eval/tasks/__init__.py": ""})
+    others = ("tasks/__init__", "loggers", "models/openai_completions")
+    modules = [*(f"lm_eval/{name}.py" for name in others), "requests.py"]
+    files = dict.fromkeys(modules, "from lm_eval import *\n")
+    files["lm_eval/__init__.py"] = (_STAND_IN / "lm_eval_api.py").read_text()
+    digest = make_wheel(wheel, files | {"datasets.py": "load_dataset = None\n"})
     return f"lm-eval @ {wheel.as_uri()} --hash=sha256:{digest}\n"
 
 
@@ -99,9 +102,8 @@ class ServingWorld(World):
         self.configure(SETTINGS)
         write(self.pin, {"eval.lock": eval_lock})
         calibrated = f'format = 1\n[[calibrated]]\nmodel = "{self.model}"\ntask = "recall"\n'
-        suite = {"pytest.ini": "", "conftest.py": "", "client.py": "", "test_limit.py": LIVE_TEST}
         write(root, {"ci/thresholds.toml": calibrated})
-        write(root / "tests/live", suite)
+        write(root, {"tests/live/test_limit.py": LIVE_TEST})
 
     def configure(self, text):
         self.toml.write_text(self.toml.read_text() + text)
@@ -132,7 +134,7 @@ class ServingWorld(World):
 
     def gate(self, **choices):
         """Run the gate alone, in this process, and return its step."""
-        report = eval.run(self.project, vllm_series.Options(**{"limit": 150, **choices}))
+        report = pipeline.evaluate(self.project, vllm_series.Options(**{"limit": 150, **choices}))
         assert report.passed == (report.steps[-1].status == "passed")
         return report.steps[-1]
 

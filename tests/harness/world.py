@@ -11,6 +11,8 @@ import sys
 import tarfile
 from pathlib import Path
 
+import forked
+
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "vllm_series"]
 
@@ -153,21 +155,26 @@ class World:
         )
         write(self.pin, {"lint.lock": lock_of("ruff")})
 
-    def start(self, command, *args, env=None, **options):
+    def _call(self, command, *args, env=None):
         pin = [] if "--pin" in args else ["--pin", "1.0"]
+        variables = {**os.environ, "PYTHONPATH": str(ROOT / "harness"), **(env or {})}
+        return [command, "--root", self.root, *pin, *args], variables
+
+    def start(self, *args, env=None, **options):
+        words, variables = self._call(*args, env=env)
+        options = {"stderr": subprocess.STDOUT} | options
         return subprocess.Popen(
-            [*COMMAND, command, "--root", self.root, *pin, *args],
-            env={**os.environ, "PYTHONPATH": str(ROOT / "harness"), **(env or {})},
-            stdout=subprocess.PIPE,
-            text=True,
-            **{"stderr": subprocess.STDOUT} | options,
+            [*COMMAND, *words], env=variables, stdout=subprocess.PIPE, text=True, **options
         )
 
-    def run(self, *args, **options):
-        child = self.start(*args, **options)
-        output = child.communicate()[0]
+    def run(self, *args, env=None, **options):
+        if options:  # These are for a process that starts as a user's does.
+            child = self.start(*args, env=env, **options)
+            output, status = child.communicate()[0], child.returncode
+        else:
+            status, output = forked.run(*self._call(*args, env=env))
         assert "Traceback (most" not in output and "is a bug" not in output, output
-        return child.returncode, output
+        return status, output
 
     def ok(self, *args, **options):
         status, output = self.run(*args, **options)

@@ -3,15 +3,15 @@
 import ast
 import re
 import time
+from functools import cached_property
 from ipaddress import ip_address
 
 import httpx
-import openai
 import psutil
 
 from setups import LETTERS
-from vllm_series.runtime.server import MODEL_NAME
-from vllm_series.system import process
+from vllm_series import live
+from vllm_series.live import MODEL_NAME
 
 TIMEOUT_SECONDS = 120
 APIS = ["chat", "completion"]
@@ -32,11 +32,17 @@ class Client:
     def __init__(self, server, model, timeout=TIMEOUT_SECONDS):
         self.server, self.model = server, model
         self.options = {"base_url": f"{server.url}/v1", "api_key": "none", "max_retries": 0}
-        self.openai = openai.OpenAI(**self.options, timeout=timeout)
+        self.timeout = timeout
+
+    @cached_property
+    def openai(self):
+        import openai  # It takes a second, which a test that only posts need not wait for.
+
+        return openai.OpenAI(**self.options, timeout=self.timeout)
 
     @property
     def log(self):
-        return process.read_log(self.server.log)
+        return live.read_log(self.server.log)
 
     def public_addresses(self):
         """Where any process of the server listens for TCP, other than on loopback."""

@@ -1,31 +1,20 @@
-"""Black-box tests of a real vLLM. `make check` runs them; see checks/live.py in the harness.
+"""Black-box tests of a real vLLM. `make check` runs them; see checks/live/ in the harness.
 
 Tests are grouped by the server that they name, and each worker runs one server at a time.
 """
 
-import os
 import re
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from client import Client
 from setups import SMALL_CONTEXT, Setup
-from vllm_series.checks import live
-from vllm_series.runtime import gpu, models, server
-from vllm_series.system import files, process
-
-
-@cache
-def target():
-    if live.VARIABLE not in os.environ:
-        raise pytest.UsageError("the live tests are run by `make check`")
-    return msgspec.json.decode(os.environ[live.VARIABLE], type=live.Target)
+from vllm_series import live
+from vllm_series.live import target
 
 
 def setup_of(item):
@@ -50,7 +39,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("cards"):
-        if target().runtime.device == "cuda" and (have := len(gpu.visible())) < mark.args[0]:
+        if target().runtime.device == "cuda" and (have := live.gpu_count()) < mark.args[0]:
             pytest.skip(f"not run: needs {mark.args[0]} GPUs, and this machine has {have}")
 
 
@@ -58,24 +47,24 @@ def prepare(setup):
     """The working folder of a setup, with its files, and its model folder."""
     folder = Path(target().logs, setup.name)
     for name, data in setup.files.items():
-        files.write(folder / name, data)
+        live.write_file(folder / name, data)
     if setup.model:
         folder.mkdir(parents=True, exist_ok=True)
         own = folder / setup.model
-        return folder, own if own.is_dir() else models.fetch(setup.model)
-    return folder, models.variant(Path(target().model), folder / "model", setup.model_file)
+        return folder, own if own.is_dir() else live.fetch_model(setup.model)
+    return folder, live.model_variant(Path(target().model), folder / "model", setup.model_file)
 
 
 @contextmanager
 def tool_server(folder):
-    runtime, port, log = target().runtime, server.free_port(), folder / "tool-server.log"
+    runtime, port, log = target().runtime, live.free_port(), folder / "tool-server.log"
     command = [runtime.python, Path(__file__).with_name("tool_server.py"), str(port)]
-    with process.spawn(command, log, env=runtime.test_environ()) as child:
-        while f":{port}" not in process.read_log(log):
+    with live.spawn(command, log, env=runtime.test_environ()) as child:
+        while f":{port}" not in live.read_log(log):
             if child.poll() is not None:
-                raise server.ServerError("the tool server exited", log)
+                raise live.ServerError("the tool server exited", log)
             time.sleep(0.1)
-        yield f"{server.HOST}:{port}"
+        yield f"{live.HOST}:{port}"
 
 
 def small_server_args():
@@ -98,7 +87,7 @@ def serving(setup):
         if setup.tool_server:
             args += ["--tool-server", stack.enter_context(tool_server(folder))]
         log = folder / "server.log"
-        started = server.start(runtime_of(setup), model, args, log, setup.env)
+        started = live.start_server(runtime_of(setup), model, args, log, setup.env)
         yield Client(stack.enter_context(started), model)
 
 
@@ -114,10 +103,10 @@ class Slot:
             self.setup = setup
             try:
                 self.result = setup and self.stack.enter_context(serving(setup))
-            except server.ServerError as error:
+            except live.ServerError as error:
                 self.result = error
-        if isinstance(self.result, server.ServerError):
-            pytest.fail(str(self.result), pytrace=False)
+        if isinstance(self.result, live.ServerError):
+            raise pytest.fail.Exception(str(self.result), pytrace=False) from self.result
         return self.result
 
 
@@ -157,7 +146,7 @@ def refusal(request, slot):
     slot.get(None)
 
     def start(**setup):
-        with pytest.raises(server.ServerError) as raised, serving(Setup(_name(request), **setup)):
+        with pytest.raises(live.ServerError) as raised, serving(Setup(_name(request), **setup)):
             pass
         assert "safetensors checkpoint" not in raised.value.output, "the weights were loaded"
         return raised.value.output
@@ -174,7 +163,7 @@ def attempt(slot):
         def start(setup):
             try:
                 return stack.enter_context(serving(setup)), None
-            except server.ServerError as error:
+            except live.ServerError as error:
                 return None, error.output
 
         yield start
@@ -199,14 +188,14 @@ def python(request, slot):
         runtime = runtime_of(setup)
         log = folder / "python.log"
         command, deadline = [runtime.python, *args], time.monotonic() + 600
-        with process.spawn(command, log, cwd=folder, env=runtime.test_environ()) as child:
+        with live.spawn(command, log, cwd=folder, env=runtime.test_environ()) as child:
             while child.poll() is None and not (writes and written()):
                 assert time.monotonic() < deadline, f"it did not finish; see {log}"
                 time.sleep(0.2)
             with suppress(subprocess.TimeoutExpired):
                 if child.wait(10):
-                    raise process.CommandError(command, child.returncode, process.read_log(log))
-        return process.read_log(folder / writes if writes else log)
+                    raise live.CommandError(command, child.returncode, live.read_log(log))
+        return live.read_log(folder / writes if writes else log)
 
     return run
 

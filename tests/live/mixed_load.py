@@ -8,7 +8,7 @@ import openai
 
 from routes import MESSAGES
 from setups import POLICY_CAP, REQUEST_CAP
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 LIMITED = "vllm:request_output_limited_total"
 _TIMEOUT_SECONDS = 600

@@ -4,11 +4,11 @@ import pytest
 
 from routes import TEXT_ROUTES, served_routes
 from setups import CAP, COUNTED
-from vllm_series.commands.audit import run as audit
+from vllm_series import live
 
 
 @pytest.mark.server(COUNTED)
 def test_the_audit_finds_nothing(vllm):
-    found = {row.route: row for row in audit.run(vllm.server.url, CAP, 120).routes}
+    found = {row.route: row for row in live.audit(vllm.server.url, CAP, 120).routes}
     assert found.keys() == served_routes(vllm) & TEXT_ROUTES
     assert [row for row in found.values() if (row.verdict, row.tokens) != ("held", CAP)] == []

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from reciter import CALL_PIECES, CALLS, CHAT_TOOLS, RECITER, TOOLS, profile
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 pytestmark = pytest.mark.server(RECITER)
 

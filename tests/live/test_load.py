@@ -7,7 +7,7 @@ import pytest
 
 from client import usage
 from setups import CAP, COUNTED
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 KINDS = ("over the cap", "under the cap", "chat", "streamed", "cancelled", "invalid")
 EXPECTED = dict(zip(KINDS, (CAP, 3, CAP, CAP, "cancelled", 400), strict=True))

@@ -6,8 +6,8 @@ from client import APIS, usage
 from mixed_load import LIMITED, replies_cut
 from routes import TEXT_ROUTES, served_routes, tokens_from, unknown_routes
 from setups import DEFAULT_LENGTH, POLICY, POLICY_CAP, REQUEST_CAP
-from vllm_series.commands.audit import run as audit
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series import live
+from vllm_series.live import MODEL_NAME
 
 pytestmark = pytest.mark.server(POLICY)
 
@@ -58,7 +58,7 @@ def test_mixed_load_keeps_every_limit_and_the_counter_agrees(vllm):
 
 
 def test_the_audit_finds_that_the_bound_on_a_whole_request_holds(vllm):
-    found = audit.run(vllm.server.url, None, 120)
+    found = live.audit(vllm.server.url, None, 120)
     assert {row.route for row in found.routes} == TEXT_ROUTES | {"/generative_scoring"}
     assert [row for row in found.routes if row.verdict != "held"] == found.gaps == []
 

@@ -3,12 +3,11 @@
 import pytest
 
 from setups import COUNTED
-from vllm_series.checks.api import probes
+from vllm_series import live
 
 pytestmark = pytest.mark.server(COUNTED)
 
 
 def test_every_request_field_is_probed_or_excused(vllm):
-    schema = probes.Schema(vllm.get("/openapi.json").json())
-    assert "max_tokens" in schema.fields(probes.load().routes["chat"])
-    assert probes.unprobed(schema) == [], f"probe or excuse each in {probes.FILE}"
+    unprobed = live.unprobed_fields(vllm.get("/openapi.json").json())
+    assert unprobed == [], "probe or excuse each in the harness's checks/replies/probes.toml"

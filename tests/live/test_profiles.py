@@ -7,7 +7,7 @@ import pytest
 from client import APIS, usage
 from mixed_load import LIMITED
 from setups import CAP, END_OF_THINKING, OBSERVED, POLICY_CAP, PROFILED
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 STORY = {"model": MODEL_NAME, "messages": [{"role": "user", "content": "Tell me a long story."}]}
 

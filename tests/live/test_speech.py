@@ -8,7 +8,7 @@ import pytest
 from client import HTTP
 from routes import SPEECH_ROUTES, unknown_routes
 from setups import SPEECH, SPEECH_CAP
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 pytestmark = pytest.mark.server(SPEECH)
 

@@ -8,7 +8,7 @@ import pytest
 
 from mixed_load import LIMITED
 from setups import SPEECH_CAP, SPEECH_LOGGED
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 
 @pytest.mark.server(SPEECH_LOGGED)

@@ -6,7 +6,7 @@ import pytest
 
 from mixed_load import LIMITED
 from reciter import ANSWER, CALLS, CHAT_TOOLS, RECITER, TAG_PIECES, profile
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series.live import MODEL_NAME
 
 pytestmark = pytest.mark.server(RECITER)
 

@@ -1,7 +1,6 @@
 """The policy's newer keys with a real reasoning parser, a LoRA adapter and two API servers."""
 
 import json
-import os
 from pathlib import Path
 
 import anthropic
@@ -11,10 +10,10 @@ import pytest
 from mixed_load import LIMITED
 from reciter import safetensors
 from setups import small
-from vllm_series.checks import live
-from vllm_series.runtime.server import MODEL_NAME
+from vllm_series import live
+from vllm_series.live import MODEL_NAME
 
-MODEL = Path(json.loads(os.environ[live.VARIABLE])["model"])
+MODEL = Path(live.target().model)
 ADAPTER = "support-bot"
 CAP, ADAPTER_CAP = 16, 12
 OVER = "vllm:request_output_over_limit_total"

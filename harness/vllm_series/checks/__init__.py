@@ -1,1 +1,1 @@
-"""The checks: unit tests, live tests, linters, the proof of each patch and the accuracy gate."""
+"""One folder for each check, and the pipelines that put their steps in order."""

@@ -1,4 +1,4 @@
-"""The command line: it reads options, calls a command, and prints the data that comes back.
+"""The command line, with one file for each command.
 
 Each command imports what it needs when it runs, so that the quick ones stay quick.
 """
@@ -6,20 +6,23 @@ Each command imports what it needs when it runs, so that the quick ones stay qui
 import errno
 import gc
 import os
+import pkgutil
 import signal
 import sys
 import traceback
+from importlib import import_module
 
 import click
 
-from vllm_series.cli import checking, editing, options, running, upkeep
+from vllm_series.cli import options
 from vllm_series.cli.options import cli
 from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError
 
 __all__ = ["cli", "main"]
 
-cli.headings = [editing.HEADING, checking.HEADING, running.HEADING, upkeep.HEADING]
+for _module in pkgutil.iter_modules(__path__):  # Each registers its command.
+    import_module(f"{__name__}.{_module.name}")
 
 
 def _fail(error: BaseException, hint: str, status: int) -> None:

@@ -1,7 +1,6 @@
 """The program's command group, and the options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -24,34 +23,24 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 verbose = False
 
 
-@dataclass
-class Heading:
-    """A heading in the help, and the names of the commands under it."""
-
-    title: str
-    names: list[str] = field(default_factory=list)
-
-    def command(self, name: str, **settings: Any) -> Decorator:
-        """Register a command that works on a pin."""
-        self.names.append(name)
-        return command(name, **settings)
-
-    def command_without_pin(self, name: str) -> Callable[[Function], click.Command]:
-        self.names.append(name)
-        return cli.command(name)
+_HEADINGS = {
+    "Start and change a series": "init apply status export import rebase pr",
+    "Check it": "check eval perf test-gpu prove",
+    "Run and deploy it": "build serve run overlay audit fetch wheel",
+    "Look after the project": "lock clean help",
+}
 
 
 class _ByHeading(click.Group):
     """A group whose help lists the commands under their headings."""
 
-    headings: list[Heading]
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        listed = {name for heading in self.headings for name in heading.names}
-        for heading in [*self.headings, Heading("More", sorted(self.commands.keys() - listed))]:
-            rows = [(f"{n:<8}", self.commands[n].get_short_help_str(88)) for n in heading.names]
-            if rows:
-                with formatter.section(heading.title):
+        sections = {title: names.split() for title, names in _HEADINGS.items()}
+        listed = {name for names in sections.values() for name in names}
+        sections["Work on vllm-series itself"] = sorted(self.commands.keys() - listed)
+        for title, names in sections.items():
+            if rows := [(f"{n:<8}", self.commands[n].get_short_help_str(88)) for n in names]:
+                with formatter.section(title):
                     formatter.write_dl(rows)
 
 
@@ -130,7 +119,7 @@ def backend_option(
     @wraps(function)
     def run(*args: Any, backend: str | None, python: str | None, **rest: Any) -> None:
         if python or backend == "installed":
-            from vllm_series.runtime import installed
+            from vllm_series.build import installed
 
             function(*args, backend=installed.backend_for(backend, python), **rest)
         else:
@@ -143,3 +132,36 @@ json_option = switch("--json", "Print the result as one JSON object, and nothing
 force_option = switch(
     "--force", "Go ahead although work of yours is in the way; it is saved first."
 )
+
+
+fresh_option = switch("--fresh", "Run everything; reuse no saved result.")
+
+
+thorough_option = switch(
+    "--thorough", "Also run the slow live cases, and all chosen upstream tests."
+)
+
+
+perf_option = switch("--perf", "Also compare speed and memory, as `perf` does.")
+
+
+compare_option = switch("--compare", "Also run the live tests unpatched (default 1).", default=True)
+
+
+def accuracy_options(function: Function) -> Function:
+    for option in (
+        fresh_option,
+        click.option("--margin", type=float, help="The drop in score to rule out (default 0.03)."),
+        click.option("--power", type=float, help="The power of the test (default 0.8)."),
+        click.option("--alpha", type=float, help="The false-alarm rate (default 0.05)."),
+        click.option("--model", help="The gate's model: a Hub id or a folder."),
+        click.option("--limit", type=int, help="How many documents to score."),
+        click.option("--data", type=FOLDER, help="A local copy of the public data sets."),
+        click.option("--config", type=FILE, help="One of vLLM's lm_eval files, or a list of them."),
+        click.option("--include-path", type=FOLDER, help="A folder of your own lm_eval tasks."),
+        click.option("--task", help="recall, lambada, gsm8k or any of lm_eval's tasks."),
+        click.option("--args", help="More arguments for the gate's servers."),
+        click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines."),
+    ):
+        function = option(function)
+    return function

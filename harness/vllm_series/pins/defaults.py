@@ -51,7 +51,8 @@ class UpstreamTests(Strict, frozen=True):
 
 class BenchDefaults(Strict, frozen=True):
     sampling: dict[str, int | float]
-    earlier_harness: str
+    # Older files have this key, which nothing reads.
+    earlier_harness: str = ""
 
 
 class Defaults(Strict, frozen=True):

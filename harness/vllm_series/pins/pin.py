@@ -161,7 +161,7 @@ class Engine(Strict, frozen=True):
     """A further engine of the release, on which `test-gpu` repeats the live tests and the gate."""
 
     env: dict[str, str]
-    # Added to the pin's traits. The gate knows two; see checks/accuracy/probes.py.
+    # Added to the pin's traits. The gate knows two; see checks/accuracy/completions.py.
     traits: list[str] = []
     # Whether its --gpu-memory-utilization also counts what other processes hold.
     memory_counts_others: bool = False

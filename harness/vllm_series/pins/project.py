@@ -56,10 +56,7 @@ def shipped_pin(version: str) -> Pin | None:
 
 
 def _migrated(pin: Pin) -> Pin:
-    """Give a format 1 pin what our own pin of that release knows, and it had no need to say.
-
-    Then, a test that only used what a patch changed was not run, and benchmarks were built in.
-    """
+    """Fill in the keys that format 1 lacks from the shipped pin of the same release."""
     ours = shipped_pin(pin.config.version) if pin.config.format == 1 else None
     if ours is None or ours.base_key != pin.base_key:
         return pin

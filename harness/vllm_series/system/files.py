@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,12 +50,19 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return path.read_bytes()
 
 
+def as_utf8(data: bytes) -> bytes:
+    """Take off a BOM, and undo the UTF-16 that PowerShell's `>` writes."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeError):
+            return data.decode("utf-16").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
 def read_text(path: Path, limit: int = MIB) -> str:
     """Read text as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
-    data = read_bytes(path, limit)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    data = as_utf8(read_bytes(path, limit))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SeriesError(f"{path}, line {line}: not UTF-8", "Save the file as UTF-8.") from None

@@ -186,12 +186,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def parallel_jobs(gib_each: float, per_core: int = 1) -> int:
+def parallel_jobs(gib_each: float) -> int:
     """As many jobs as there are cores and memory for."""
     import psutil
 
     fit_in_memory = int(psutil.virtual_memory().available / 2**30 / gib_each)
-    return max(1, min(cores() * per_core, fit_in_memory))
+    return max(1, min(cores(), fit_in_memory))
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:

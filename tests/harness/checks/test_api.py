@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from serving_world import SERVING_RELEASE, ServingWorld
-from vllm_series.checks.steps import api
-from vllm_series.commands import check
-from vllm_series.commands.check_options import Options
-from vllm_series.report.results import failures
+from vllm_series.checks import pipeline
+from vllm_series.checks.options import Options
+from vllm_series.checks.replies import step as api
+from vllm_series.engine.report.results import failures
 
 SERVER = (Path(__file__).parents[1] / "stand_in/api_server.py").read_text()
 DECLARED = """
@@ -33,7 +33,7 @@ def serving(tmp_path, eval_lock):
 
 
 def compare(world):
-    with check.begin(world.project, Options()) as listing:
+    with pipeline.begin(world.project, Options()) as listing:
         return listing.run([api.step(str(world.model), [])]).steps[-1]
 
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from vllm_series.checks.blame import search
+from vllm_series.engine.bisect import search
 
 FAULT = ("SCALE = 1.0", "SCALE = 1.05")
 

@@ -4,10 +4,11 @@ import pytest
 
 from vllm_series.checks.accuracy import recall, samples, scoring, stats, tasks, thresholds
 from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.result import Claim
 from vllm_series.checks.accuracy.samples import Sample, Scores
+from vllm_series.engine.report.results import overall
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
-from vllm_series.report.results import Claim, overall
 from vllm_series.system.errors import SeriesError
 from world import ROOT, write
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from vllm_series.report.results import Status
+from vllm_series.engine.report.results import Status
 
 NOISY = ["--dtype", "bfloat16"]
 SAME = "Same outputs with the same arguments"
@@ -22,13 +22,13 @@ def started(world):
 def test_without_noise_one_look_is_enough(serving):
     step = serving.gate()
     assert step.status == Status.PASSED and started(serving) == ["patched", "unpatched"]
-    assert claim(step, SAME).sight.startswith("0.001 in one log probability")
+    assert claim(step, SAME).sensitivity.startswith("0.001 in one log probability")
 
 
 def test_with_noise_it_looks_at_the_sampler_and_says_what_it_could_have_seen(serving):
     step = serving.gate(args=NOISY, limit=600)
-    assert step.status == Status.PASSED and "patched-closer" in started(serving)
-    assert "% in 1 / the temperature" in claim(step, SAME).sight
+    assert step.status == Status.PASSED and "patched-sampler" in started(serving)
+    assert "% in 1 / the temperature" in claim(step, SAME).sensitivity
     assert "This run could have seen" in (serving.work / "report/report.html").read_text()
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from vllm_series.report.results import Status
+from vllm_series.engine.report.results import Status
 from vllm_series.system.errors import SeriesError
 from world import write
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from vllm_series.report.results import Status
+from vllm_series.engine.report.results import Status
 from vllm_series.system.errors import SeriesError, UsageError
 from world import ROOT, write
 
@@ -34,7 +34,7 @@ env_vars: {{FROM_THE_FILE: 1}}
 
 
 @pytest.fixture
-def own(serving, tmp_path, monkeypatch):
+def own(real_downloads, serving, tmp_path, monkeypatch):
     """The options that name the tasks and their data."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import vllm_series
-from vllm_series.checks.perf import limits, measures, stats
-from vllm_series.checks.perf.contest import Contest
-from vllm_series.checks.perf.limits import Limit
-from vllm_series.checks.perf.stages import Stage
-from vllm_series.checks.perf.visit import Visit
-from vllm_series.commands import perf
+from vllm_series.checks import pipeline
+from vllm_series.checks.speed import limits, measures, stats
+from vllm_series.checks.speed.benchmark import Benchmark
+from vllm_series.checks.speed.configs import ServerConfig
+from vllm_series.checks.speed.limits import Limit
+from vllm_series.checks.speed.trial import Trial
 from vllm_series.pins.perf import AcceptedCost, Gain
 
 # Both servers ran the same code, on a quiet machine and beside a busy process.
@@ -85,21 +85,24 @@ def test_more_measures_need_more_evidence_for_a_failure():
 
 
 class Track:
-    """Two stages of one measure each. A start takes ten seconds of a clock that is made up."""
+    """Two configs of one measure each. A start takes ten seconds of a clock that is made up."""
 
     def __init__(self, time, size):
         self.ratios = {TIME: time, SIZE: size}
         self.visits = []
-        self.contest = Contest(dict.fromkeys(self.ratios, Limit(1.05)))
+        self.benchmark = Benchmark(dict.fromkeys(self.ratios, Limit(1.05)))
 
-    def visit(self, stage, wanted, number):
-        self.visits.append(f"{stage.name}{number}")
+    def trial(self, config, wanted, number):
+        self.visits.append(f"{config.name}{number}")
         return {m: [(1, ratio) for ratio in self.ratios[m]] for m in wanted}
 
-    def play(self, seconds):
-        stages = [Stage("a", Path(), [], [], [TIME]), Stage("b", Path(), [], [], [SIZE])]
-        self.contest.play(stages, self.visit, seconds, lambda: 10 * len(self.visits))
-        return [self.contest.verdict(measure) for measure in self.ratios]
+    def measure(self, seconds):
+        configs = [
+            ServerConfig("a", Path(), [], [], [TIME]),
+            ServerConfig("b", Path(), [], [], [SIZE]),
+        ]
+        self.benchmark.measure(configs, self.trial, seconds, lambda: 10 * len(self.visits))
+        return [self.benchmark.verdict(measure) for measure in self.ratios]
 
 
 SAME, DEARER, NOISY = [1, 1], [2, 2], [0.2, 1.8]
@@ -116,7 +119,7 @@ SAME, DEARER, NOISY = [1, 1], [2, 2], [0.2, 1.8]
 )
 def test_it_stops_as_soon_as_it_knows_or_the_time_is_up(time, size, seconds, expected, visits):
     track = Track(time, size)
-    assert track.play(seconds) == expected
+    assert track.measure(seconds) == expected
     assert track.visits == visits.split()
 
 
@@ -137,14 +140,14 @@ def test_a_declaration_takes_the_place_of_the_margin(measure, declared, cost):
 def replayed(serving, monkeypatch):
     """Runs `perf` with no server. A tree costs what its file vllm/cost.py says."""
 
-    def costs(visit, *contenders):
-        files = [Path(contender.runtime.tree, "vllm/cost.py") for contender in contenders]
+    def costs(trial, *sides):
+        files = [Path(side.runtime.tree, "vllm/cost.py") for side in sides]
         pair = tuple(float(file.read_text()) if file.exists() else 1.0 for file in files)
-        return {m: [pair if "TTFT" in m.name else (1, 1)] * 4 for m in visit.wanted}
+        return {m: [pair if "TTFT" in m.name else (1, 1)] * 4 for m in trial.wanted}
 
-    monkeypatch.setattr(Visit, "side_by_side", costs)
-    monkeypatch.setattr(Visit, "one_by_one", costs)
-    return lambda **options: perf.run(serving.project, vllm_series.Options(**options))
+    monkeypatch.setattr(Trial, "side_by_side", costs)
+    monkeypatch.setattr(Trial, "one_by_one", costs)
+    return lambda **options: pipeline.compare_speed(serving.project, vllm_series.Options(**options))
 
 
 def test_the_first_patch_that_costs_is_named(serving, replayed):

@@ -1,6 +1,6 @@
 import pytest
 
-from vllm_series.checks.accuracy import prompts
+from vllm_series.serving import prompts
 from vllm_series.system.errors import SeriesError
 
 CHAT = [{"role": "user", "content": "Hi"}]

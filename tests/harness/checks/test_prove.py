@@ -1,9 +1,8 @@
 import pytest
 
 from vllm_series import Project
-from vllm_series.checks import hunks
-from vllm_series.checks.own_tests import own_tests
-from vllm_series.commands import prove
+from vllm_series.checks.prove import hunks, step
+from vllm_series.pysource.own_tests import own_tests
 from vllm_series.system.git import Git
 from world import LIMIT_TEST, LIMITS
 
@@ -117,7 +116,7 @@ def test_a_hunk_without_which_a_test_never_ends_is_needed(world, monkeypatch):
     source = "STEP = 1\n" + "pass\n" * 8 + "A = 2\n"
     world.commit("Change", {"vllm/parts.py": source, "tests/test_parts.py": test})
     monkeypatch.setattr(hunks, "_PATIENCE_SECONDS", 5)
-    found = prove.run(Project.open(world.root), "2", None, each_hunk=True).hunks[2]
+    found = step.prove(Project.open(world.root), "2", None, each_hunk=True).hunks[2]
     assert [hunk.need for hunk in found] == ["needed", "needed"]
     assert found[0].test == "a test that no longer ends"
 
@@ -131,6 +130,6 @@ def test_dropping_an_import_needs_no_test_but_adding_one_does(world, line):
     world.commit("Start", parts(line, "A = 1"))
     world.commit("Drop", parts("", "A = 2") | {"tests/test_parts.py": test(2)})
     world.commit("Add", parts(f"{line}  # noqa: F401", "A = 3") | {"tests/test_parts.py": test(3)})
-    found = prove.run(Project.open(world.root), "2,3", None, each_hunk=True).hunks
+    found = step.prove(Project.open(world.root), "2,3", None, each_hunk=True).hunks
     assert [hunk.need for hunk in found[2]] == [hunks.Need.WORDING, hunks.Need.NEEDED]
     assert [hunk.need for hunk in found[3]] == [hunks.Need.UNNEEDED, hunks.Need.NEEDED]

@@ -10,19 +10,20 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from vllm_series.checks.accuracy import noise, probes, prompts, sameness, scoring, stats, tasks
+from vllm_series.checks.accuracy import completions, noise, sameness, scoring, stats, tasks
+from vllm_series.checks.accuracy.completions import Reply
 from vllm_series.checks.accuracy.noise import Noise
 from vllm_series.checks.accuracy.plan import Plan
-from vllm_series.checks.accuracy.probes import Reply
 from vllm_series.checks.accuracy.samples import Sample
-from vllm_series.report.results import Status
+from vllm_series.engine.report.results import Status
+from vllm_series.serving import prompts
 
 pytestmark = pytest.mark.slow
 
 PINS = ["0.6.6.post1", "0.35.0"]
 PROBES = {
-    "first": probes.for_prompts(prompts.built_in()),
-    "closer": probes.for_prompts(prompts.built_in(), closely=True),
+    "first": completions.for_prompts(prompts.built_in()),
+    "closer": completions.for_prompts(prompts.built_in(), closely=True),
 }
 # Each fault, and what the verdict must name.
 FAULTS = {

@@ -54,9 +54,9 @@ def flaws_of(tmp_path):
         for files in patches:
             commit(tree, "Patch", files)
         history = git(tree, "rev-list", "--reverse", f"{base}..HEAD").split()
-        with working_in(repo, pin) as examiner:
-            flaws = examiner.worse(base, history[-1])
-            blamed = examiner.blame(base, history, flaws) if flaws else []
+        with working_in(repo, pin) as checker:
+            flaws = checker.new_flaws(base, history[-1])
+            blamed = checker.blame(base, history, flaws) if flaws else []
         return [f"{n} {flaw}" for n, flaw in blamed]
 
     return find

@@ -2,11 +2,11 @@
 
 import pytest
 
-from vllm_series.checks import unit
-from vllm_series.checks.own_tests import own_tests
-from vllm_series.commands import build
+from vllm_series.build import backends
 from vllm_series.pins.project import Project
+from vllm_series.pysource.own_tests import own_tests
 from vllm_series.system.git import Git
+from vllm_series.testing import listed
 from world import write
 
 FILES = {
@@ -58,7 +58,9 @@ def test_a_test_that_uses_what_a_patch_changes_is_its_own(world, digit, expected
 
 def outcomes(world, tests):
     project = Project.open(world.root)
-    cases = unit.run(project.pin, build.run(project, None), tests, world.root / "log")
+    cases = listed.run(
+        project.pin, backends.build_checkout(project, None), tests, world.root / "log"
+    )
     return {case.id.rpartition("::")[2]: case.outcome for case in cases}
 
 
@@ -131,7 +133,10 @@ def test_that_is_collected_too():
 """
     write(world.checkout, {"tests/test_heap.py": tests})
     project = Project.open(world.root)
-    cases = unit.run(
-        project.pin, build.run(project, None), ["tests/test_heap.py"], world.root / "log"
+    cases = listed.run(
+        project.pin,
+        backends.build_checkout(project, None),
+        ["tests/test_heap.py"],
+        world.root / "log",
     )
     assert [case.outcome for case in cases] == ["passed"] * 3

@@ -7,15 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 from serving_world import SERVING_RELEASE, ServingWorld
-from vllm_series.checks.steps import unit_tests, upstream_tests
-from vllm_series.checks.unit import PLUGINS
+from vllm_series.checks import pipeline
+from vllm_series.checks.options import Options
+from vllm_series.checks.unit import step as unit_tests
 from vllm_series.checks.upstream import choice
-from vllm_series.checks.upstream.runner import Runner, WantedFile
-from vllm_series.commands import check
-from vllm_series.commands.check_options import Options
+from vllm_series.checks.upstream import step as upstream_tests
+from vllm_series.engine.report import findings
 from vllm_series.pins.defaults import Budget
-from vllm_series.report import findings
 from vllm_series.system.git import Git
+from vllm_series.testing.listed import PLUGINS
+from vllm_series.testing.runner import Runner, WantedFile
 from world import ROOT, commit, write
 
 QUEUE = """def order(items):
@@ -98,8 +99,8 @@ def serving(tmp_path, eval_lock):
 
 
 def run(world):
-    with check.begin(world.project, Options()) as listing:
-        report = listing.run([upstream_tests.step(thorough=False), unit_tests.STEP])
+    with pipeline.begin(world.project, Options()) as steps:
+        report = steps.run([upstream_tests.step(thorough=False), unit_tests.STEP])
     return report, {case.id.partition("::")[2]: case for case in report.steps[-2].cases}
 
 

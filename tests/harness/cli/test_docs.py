@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from vllm_series import cli
+from tools import __main__ as cli
 from world import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]

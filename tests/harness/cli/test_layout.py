@@ -1,35 +1,43 @@
-"""The code is where the architecture page says, and each class has a name of its own."""
+"""The code is where the architecture page says."""
 
 import ast
-from collections import Counter
+import sys
 
 import pytest
 
+from tools import selftest
 from vllm_series.cli import cli
-from vllm_series.commands import selftest
 from vllm_series.system.errors import UsageError
 from world import ROOT
 
 PACKAGE = ROOT / "harness/vllm_series"
 
 
-def test_each_command_is_in_a_module_of_its_name():
-    elsewhere = {"import": "importer", "test": "selftest"}  # Python and pytest have those names.
-    modules = {path.stem for path in (PACKAGE / "commands").iterdir()}
-    wanted = {elsewhere.get(name, name.replace("-", "_")) for name in cli.commands} - {"help"}
-    assert wanted - modules == set()
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
 
 
-def test_no_two_classes_have_the_same_name():
-    sources = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "compat"]
-    nodes = [node for path in sources for node in ast.parse(path.read_text()).body]
-    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+def test_each_command_has_a_file_of_its_name():
+    for name, command in cli.commands.items():
+        module = sys.modules[command.callback.__module__].__name__
+        assert module.rstrip("_") in (f"vllm_series.cli.{name.replace('-', '_')}", "tools.__main")
 
 
-def test_the_tests_of_one_room_or_only_the_quick_ones():
-    (one_room,) = selftest._checks("pins", quick=False)
-    assert one_room[-1] == str(ROOT / "tests/harness/pins")
-    assert selftest._checks(None, quick=True)[-1][-2:] == ("-m", "not slow")
-    with pytest.raises(UsageError, match="no room 'pin'"):
+def test_injected_code_imports_nothing_of_the_harness():
+    names = {name for path in (PACKAGE / "injected").rglob("*.py") for name in imported_by(path)}
+    assert "pytest" in names and not any(name.startswith("vllm_series") for name in names)
+
+
+def test_the_live_tests_import_only_the_module_that_is_documented():
+    names = {name for path in (ROOT / "tests/live").glob("*.py") for name in imported_by(path)}
+    assert {n for n in names if n.startswith("vllm_series")} == {"vllm_series", "vllm_series.live"}
+
+
+def test_a_folder_of_tests_that_does_not_exist_is_refused_with_those_that_do():
+    with pytest.raises(UsageError, match="no folder of tests 'pin'") as raised:
         selftest.run("pin")
+    assert "pins" in raised.value.hint

@@ -3,14 +3,15 @@
 import pytest
 
 import real_releases
-from vllm_series.checkout import base
-from vllm_series.patchfiles import series
+from vllm_series.series import patch_files
+from vllm_series.series.checkout import base
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_downloads")
 def test_the_bug_fixes_come_first_and_each_applies_to_the_release(tmp_path):
     pin = real_releases.PINS[-1]
-    patches = series.load(pin.folder)
+    patches = patch_files.load(pin.folder)
     fixes = [patch for patch in patches if b"\nSubject: [Bugfix]" in patch.data]
     assert fixes and fixes == patches[: len(fixes)]
 

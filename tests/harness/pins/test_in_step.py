@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 from packaging.version import Version
 
-from vllm_series.patchfiles import series
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
+from vllm_series.series import patch_files
 from world import ROOT
 
 FOLDERS = [ROOT / "patches" / name for name in sorted(shipped_defaults().shipped, key=Version)[-2:]]
-OLDER, NEWER = map(series.load, FOLDERS)
+OLDER, NEWER = map(patch_files.load, FOLDERS)
 # For each patch that differs, by its number: the reason.
 EXCEPTIONS = {
     5: "The code that it replaces checks neither a null max_tokens nor min_tokens on 0.34.0.",
@@ -57,7 +57,7 @@ def test_both_have_the_same_scripts_and_prose():
 @pytest.mark.parametrize("name", shipped_defaults().shipped)
 def test_a_shipped_pin_names_only_patches_that_it_has(name):
     pin = Pin.load(ROOT / "patches" / name)
-    slugs = {patch.name[5:].removesuffix(".patch") for patch in series.load(pin.folder)}
+    slugs = {patch.name[5:].removesuffix(".patch") for patch in patch_files.load(pin.folder)}
     named = {declared.patch for declared in pin.config.perf.declared}
     assert named.union(*pin.config.rfcs.values()) <= slugs
     assert all((pin.folder / file).is_file() for file in pin.config.rfcs)

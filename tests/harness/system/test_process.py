@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from vllm_series.runtime import server
-from vllm_series.runtime.runtime import Runtime
+from vllm_series.build.runtime import Runtime
+from vllm_series.serving import server
 from world import ROOT, write
 
 PARENT = """

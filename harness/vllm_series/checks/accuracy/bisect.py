@@ -1,38 +1,32 @@
-"""Finding the first patch at which a comparison of the gate fails.
+"""The step that finds the first patch at which a comparison of the gate fails.
 
 Uncommitted changes count as one last patch. It steps over the change that a comparison declares,
 and over a patch at which the server does not start.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from vllm_series.build.runtime import Runtime
 from vllm_series.checks.accuracy import gate, plan
-from vllm_series.checks.accuracy.observe import Observer
-from vllm_series.checks.blame import search
-from vllm_series.patchfiles import series
+from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.result import Accuracy, AccuracyStep, Basis, Claim
+from vllm_series.checks.accuracy.servers import GateServers
+from vllm_series.checks.accuracy.step import servers_for
+from vllm_series.engine import bisect
+from vllm_series.engine.report.results import Status, Step
+from vllm_series.engine.run import Run
+from vllm_series.engine.step import StepSpec
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Accuracy, Basis, Claim, Status
-from vllm_series.runtime.runtime import Runtime
-from vllm_series.runtime.server import ServerError
-from vllm_series.system import console
-from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.pins.pin import Engine
+from vllm_series.series import patch_files
+from vllm_series.serving.server import ServerError
 
 
-@dataclass
-class Bisection:
-    # The patches, by number, of which one is the first to fail. More than one if some were skipped.
-    suspects: list[int]
-    # The claim that fails with the last of them.
-    claim: Claim
-    notes: list[str] = field(default_factory=list)
-
-
-def _failed(observer: Observer, found: Accuracy) -> tuple[Comparison, Claim] | None:
+def _failed(servers: GateServers, found: Accuracy) -> tuple[Comparison, Claim] | None:
     """Return the first comparison with a failed claim, cut down to what that claim needs."""
-    by_name = {c.name: c for c in plan.comparisons(observer.gate, observer.plan.args)}
+    by_name = {c.name: c for c in plan.comparisons(servers.gate, servers.plan.args)}
     for claim in filter(_blames_a_patch, found.claims):
         comparison = by_name[claim.comparison]
         if claim.basis == Basis.OUTPUTS:
@@ -45,47 +39,53 @@ def _blames_a_patch(claim: Claim) -> bool:
     return claim.gated and claim.verdict == Status.FAILED and claim.basis != Basis.RELEASE
 
 
-def run(
-    observer: Observer,
-    found: Accuracy,
-    subjects: Sequence[str],
-    unpatched: Runtime,
-    built_at: Callable[[int], Runtime],
-) -> Bisection | None:
-    """Bisect the failure in `found`. `built_at` gives the series up to a patch, ready to run."""
-    if not (failure := _failed(observer, found)):
-        return None
-    comparison, claim = failure
-    slugs = [series.slug(subject) for subject in subjects]
-    declared = slugs.index(comparison.patch) + 1 if comparison.patch in slugs else 0
+def _bisect(
+    run: Run, servers: GateServers, engine: Engine, failed: Comparison, claim: Claim
+) -> Step:
+    subjects = run.snapshot.subjects
+    slugs = [patch_files.slug(subject) for subject in subjects]
+    declared = slugs.index(failed.patch) + 1 if failed.patch in slugs else 0
     claims = {len(subjects): claim}
-    notes = []
-    if declared:
-        notes.append(f"Stepped over what the pin declares that patch {declared} changes.")
-    release = gate.Side("unpatched", unpatched, is_release=True)
+    release = gate.Side("unpatched", run.for_servers(run.unpatched, engine), is_release=True)
 
-    def is_good(number: int) -> bool | None:
-        here = comparison
+    def fails_at(built: Runtime, number: int) -> dict[str, bool]:
+        here = failed
         if number < declared:  # Until then, the series should do as the release does.
-            expect = [Expect.NO_HARM if e == Expect.DROP else e for e in comparison.expect]
-            here = replace(comparison, patched=comparison.unpatched, expect=expect, thresholds="")
-        try:
-            with console.progress(f"Trying the series up to patch {number}"):
-                patched = gate.Side(f"patch-{number}", built_at(number))
-                made = list(gate.Comparer(observer, [here], release, patched).claims())
-        except UsageError:
-            raise
-        except SeriesError as error:
-            why = (
-                "the server does not start"
-                if isinstance(error, ServerError)
-                else "it cannot be run"
-            )
-            notes.append(f"Stepped over patch {number}, at which {why}.")
-            return None
-        if failed := [c for c in made if isinstance(c, Claim) and _blames_a_patch(c)]:
-            claims[number] = failed[0]
-        return not failed
+            expect = [Expect.NO_HARM if e == Expect.DROP else e for e in failed.expect]
+            here = replace(failed, patched=failed.unpatched, expect=expect, thresholds="")
+        patched = gate.Side(f"patch-{number}", run.for_servers(built, engine))
+        made = gate.Comparer(servers, [here], release, patched).claims()
+        if bad := [one for one in made if isinstance(one, Claim) and _blames_a_patch(one)]:
+            claims[number] = bad[0]
+        return {claim.name: bool(bad)}
 
-    suspects = search(len(subjects), is_good)
-    return Bisection(suspects, claims[suspects[-1]], notes)
+    found = bisect.blame(run, "bisect", [claim.name], fails_at)
+    suspects = found.suspects[claim.name]
+    lines = []
+    if declared:
+        lines.append(f"Stepped over what the pin declares that patch {declared} changes.")
+    for number, error in found.errors.items():
+        why = "the server does not start" if isinstance(error, ServerError) else "it cannot be run"
+        lines.append(f"Stepped over patch {number}, at which {why}.")
+    lines += [claims[suspects[-1]].headline, *claims[suspects[-1]].evidence]
+    named = [f'patch {number}, "{subjects[number - 1]}"' for number in suspects]
+    summary = f"the gate first fails at {' or '.join(named)}"
+    detail = "\n".join([f"\nBisected: {summary}", *(f"  {line}" for line in lines)])
+    return Step(status=Status.FAILED, summary=summary, detail=detail)
+
+
+def step(name: str, gate_step: StepSpec, chosen: Plan, engine: Engine) -> StepSpec:
+    """It runs only if `gate_step` fails."""
+
+    def gated(run: Run) -> AccuracyStep:
+        done = (step for step in run.report.steps if isinstance(step, AccuracyStep))
+        return next(step for step in done if step.name == gate_step.name)
+
+    def perform(run: Run, logs: Path) -> Step:
+        if (found := gated(run).accuracy) and run.snapshot.history:
+            servers = servers_for(run, chosen, engine, logs)[0]
+            if failure := _failed(servers, found):
+                return _bisect(run, servers, engine, *failure)
+        return Step(status=Status.SKIPPED, summary="there is no failed comparison to bisect")
+
+    return StepSpec(name, perform, is_wanted=lambda run: gated(run).status == Status.FAILED)

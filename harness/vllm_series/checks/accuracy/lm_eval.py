@@ -4,24 +4,17 @@ import os
 import time
 from pathlib import Path
 
+from vllm_series.build import environment
 from vllm_series.checks.accuracy import named, samples, tasks
 from vllm_series.checks.accuracy.named import Named
 from vllm_series.checks.accuracy.samples import Scores
-from vllm_series.runtime import environment
-from vllm_series.runtime.server import MODEL_NAME, Server
+from vllm_series.serving.server import Server
 from vllm_series.system import files, process
+from vllm_series.system.errors import SeriesError
 
 CONTEXT = 2048
 
 _CONCURRENCY = 64
-
-# `python -m lm_eval`, less the ten seconds in which it reads thousands of tasks that are not ours.
-_MAIN = """
-import functools, runpy, lm_eval.tasks
-if manager := getattr(lm_eval.tasks, "TaskManager", None):
-    manager.__init__ = functools.partialmethod(manager.__init__, include_defaults=False)
-runpy.run_module("lm_eval", run_name="__main__")
-"""
 
 
 def variables(env: Path, dataset: tasks.Dataset | Named) -> dict[str, str]:
@@ -32,14 +25,20 @@ def variables(env: Path, dataset: tasks.Dataset | Named) -> dict[str, str]:
     return environ
 
 
+def _as_named(dataset: tasks.Dataset, env: Path, folder: Path) -> Named:
+    """Write one of our own tasks into `folder`, as a user would write theirs."""
+    builtin = next(env.glob("lib/python*/site-packages/lm_eval/tasks"))
+    return Named([tasks.write(dataset, folder, builtin)], dataset.limit, folder, as_text=True)
+
+
 def evaluate(
     env: Path,
+    python: str,
     server: Server,
     dataset: tasks.Dataset | Named,
     folder: Path,
     *,
     regrouped: bool = False,
-    python: str | None = None,
     prefix_token: int | None = None,
 ) -> Scores:
     """Run lm_eval, whose logs stay in `folder`.
@@ -47,50 +46,25 @@ def evaluate(
     `regrouped` gives the server other batches. `prefix_token` stands before a text that is scored
     from its very start.
     """
-    concurrency = _CONCURRENCY // 3 if regrouped else _CONCURRENCY
-
-    def run(*args: str | Path, cwd: Path) -> None:
-        log = folder / "lm_eval.log"
-        command = [python or env / "bin" / "python", *args]
-        with process.spawn(command, log, cwd=cwd, env=variables(env, dataset)) as child:
+    log = folder / "lm_eval.log"
+    with files.scratch(folder / "task") as task_folder:
+        wanted = dataset if isinstance(dataset, Named) else _as_named(dataset, env, task_folder)
+        concurrency = wanted.concurrency or (_CONCURRENCY // 3 if regrouped else _CONCURRENCY)
+        spec = wanted.write(folder, concurrency=concurrency, prefix_token=prefix_token)
+        command = [python, str(named.SCRIPT), str(spec), server.url]
+        # A user's task names its data from the user's own folder.
+        with process.spawn(command, log, cwd=Path.cwd(), env=variables(env, dataset)) as child:
             while child.poll() is None:
                 server.require_alive()
-                time.sleep(0.2)
-        server.require_alive()
-        if child.returncode:
-            output = process.read_log(log)
-            raise process.CommandError(["lm_eval"], child.returncode, output, f"See {log}")
-
-    if isinstance(dataset, Named):
-        concurrency = dataset.concurrency or concurrency
-        spec = dataset.write(folder, concurrency=concurrency, prefix_token=prefix_token)
-        # A user's task names its data from the user's own folder.
-        run(named.SCRIPT, spec, server.url, cwd=Path.cwd())
-        named.require_same_documents(dataset, folder)
-        return samples.read_run(folder)
-
-    model_args = {
-        "model": MODEL_NAME,
-        "base_url": f"{server.url}/v1/completions",
-        "tokenizer_backend": "None",
-        "tokenized_requests": False,
-        "max_length": CONTEXT,
-        "num_concurrent": concurrency,
-        "max_retries": 1,
-        "timeout": 3600,
-    }
-    with files.scratch(folder / "task") as task_folder:
-        builtin = next(env.glob("lib/python*/site-packages/lm_eval/tasks"))
-        name = tasks.write(dataset, task_folder, builtin)
-        run(
-            *("-c", _MAIN, "--model", "local-completions"),
-            *("--model_args", ",".join(f"{key}={value}" for key, value in model_args.items())),
-            *("--tasks", name, "--include_path", task_folder),
-            *("--log_samples", "--output_path", folder),
-            *(("--limit", str(dataset.limit)) if dataset.limit else ()),
-            cwd=folder,
-        )
-    logs = sorted(folder.glob(f"*/samples_{name}_*.jsonl"))
-    if not logs:
-        raise process.CommandError(["lm_eval"], 0, process.read_log(folder / "lm_eval.log"))
-    return Scores(samples.read_task(logs[-1], dataset.task.filter)[0])
+                time.sleep(0.05)
+    server.require_alive()
+    if child.returncode:
+        output = process.read_log(log)
+        raise process.CommandError(["lm_eval"], child.returncode, output, f"See {log}")
+    content = named.read_description(folder).content
+    if isinstance(dataset, tasks.Dataset):
+        scored = max(folder.glob(f"*/samples_{wanted.name}_*.jsonl"))
+        return Scores(samples.read_task(scored, dataset.task.filter)[0])
+    if content != dataset.found.content:
+        raise SeriesError(f"{dataset.name} or its data changed during the run", "Run it again.")
+    return samples.read_run(folder)

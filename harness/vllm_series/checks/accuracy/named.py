@@ -11,12 +11,13 @@ from typing import Any
 
 import msgspec
 
+from vllm_series import injected
+from vllm_series.build import environment
 from vllm_series.checks.accuracy import tasks
-from vllm_series.runtime import environment
 from vllm_series.system import console, files, hints, process
-from vllm_series.system.errors import SeriesError, UsageError
+from vllm_series.system.errors import UsageError
 
-SCRIPT = Path(__file__).with_name("in_eval_env") / "named_task.py"
+SCRIPT = injected.FOLDER / "lm_eval_driver.py"
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -45,6 +46,8 @@ class Named:
     # Whether to score as vLLM's offline engine would, with no sampling defaults from the model.
     like_offline: bool = False
     concurrency: int | None = None
+    # Whether prompts are sent as text. That saves a request for each, and cuts none that is long.
+    as_text: bool = False
     found: Description = field(default_factory=Description)
 
     @property
@@ -72,6 +75,7 @@ class Named:
             "folders": {task.hub[0]: task.name for task in tasks.TASKS.values() if task.hub},
             "options": self.options,
             "like_offline": self.like_offline,
+            "as_text": self.as_text,
         }
         files.write(folder / "spec.json", msgspec.json.encode(spec | more))
         return folder / "spec.json"
@@ -100,8 +104,3 @@ def load(wanted: Named, env: Path) -> Named:
         command = [env / "bin" / "python", SCRIPT, wanted.write(folder)]
         process.run(command, env=environment.activated(env))
         return replace(wanted, found=read_description(folder))
-
-
-def require_same_documents(dataset: Named, folder: Path) -> None:
-    if read_description(folder).content != dataset.found.content:
-        raise SeriesError(f"{dataset.name} or its data changed during the run", "Run it again.")

@@ -9,9 +9,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vllm_series.checks.accuracy import modes, places
+from vllm_series.checks.accuracy import alignment, modes
+from vllm_series.checks.accuracy.completions import CompletionRequest, Reply
 from vllm_series.checks.accuracy.modes import Mode
-from vllm_series.checks.accuracy.probes import Probe, Reply
 
 # The least tolerance for a log probability. Rounding in float32 stays about 20 times below it.
 FLOOR = 1e-3
@@ -27,11 +27,11 @@ _GRIDS = [2.0**-power for power in range(9)]
 _SHARE_ON_GRID = 0.7
 
 
-def _rounding_step(probes: Sequence[Probe], replies: Sequence[Reply]) -> float:
+def _rounding_step(requests: Sequence[CompletionRequest], replies: Sequence[Reply]) -> float:
     distances = [
         higher - lower
-        for probe, reply in zip(probes, replies, strict=True)
-        if probe.mode.keeps_scale and probe.mode in modes.SAMPLER
+        for request, reply in zip(requests, replies, strict=True)
+        if request.mode.keeps_scale and request.mode in modes.SAMPLER
         for token in reply.tokens
         for higher, lower in itertools.pairwise(token.ranked[1:])
         if higher - lower > FLOOR
@@ -43,11 +43,11 @@ def _rounding_step(probes: Sequence[Probe], replies: Sequence[Reply]) -> float:
     return 0
 
 
-def _default_stretch(probes: Sequence[Probe], replies: Sequence[Reply]) -> float:
+def _default_stretch(requests: Sequence[CompletionRequest], replies: Sequence[Reply]) -> float:
     """Return 1 / the server's default temperature if the log probabilities show it, or else 1."""
     first = {
-        (probe.prompt.source, probe.mode): reply.tokens[0].ranked
-        for probe, reply in zip(probes, replies, strict=True)
+        (request.prompt.source, request.mode): reply.tokens[0].ranked
+        for request, reply in zip(requests, replies, strict=True)
         if reply.tokens
     }
     ratios = []
@@ -79,15 +79,15 @@ class Noise:
         return self.tolerance() <= 10 * FLOOR
 
 
-def measure(probes: Sequence[Probe], runs: Sequence[Sequence[Reply]]) -> Noise:
+def measure(requests: Sequence[CompletionRequest], runs: Sequence[Sequence[Reply]]) -> Noise:
     """Return the noise of a release, from one or more `runs` of it."""
     if not runs:
         return Noise()
-    step = _rounding_step(probes, runs[0])
-    own = [places.align(probes, runs[0], again, rounded=step > 0) for again in runs[1:]]
+    step = _rounding_step(requests, runs[0])
+    own = [alignment.align(requests, runs[0], again, rounded=step > 0) for again in runs[1:]]
     return Noise(
         step,
-        _default_stretch(probes, runs[0]),
+        _default_stretch(requests, runs[0]),
         largest_gap=max((found.largest_gap for found in own), default=0),
         mean_gap=max((found.mean_gap for found in own), default=0),
         blind_flips=max((len(found.blind_flips) for found in own), default=0),

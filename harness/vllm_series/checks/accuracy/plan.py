@@ -10,24 +10,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from vllm_series.checkout import base
+from vllm_series.build import environment, models
 from vllm_series.checks.accuracy import named, stats, tasks, thresholds, upstream_config
-from vllm_series.checks.accuracy import prompts as prompt_files
 from vllm_series.checks.accuracy.named import Named
-from vllm_series.checks.accuracy.prompts import Prompt
 from vllm_series.checks.accuracy.upstream_config import AccuracyFile
+from vllm_series.engine.run import Snapshot
 from vllm_series.pins.gate import Comparison, Expect, Gate
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.runtime import environment, models
+from vllm_series.series.checkout import base
+from vllm_series.serving import prompts as prompt_files
+from vllm_series.serving.prompts import Prompt
 from vllm_series.system import hints
 from vllm_series.system.errors import SeriesError, UsageError
-from vllm_series.system.git import Git
-
-FIRST = "with the same arguments"
 
 # The gate must be able to find and call the servers that it starts.
 _RESERVED = ("--host", "--port", "--uds", "--served-model-name", "--api-key", "--model")
+
+
+class DefaultComparison(Comparison, frozen=True):
+    """The comparison that every series gets, in which both servers have the same arguments."""
 
 
 @dataclass(frozen=True)
@@ -110,15 +112,9 @@ def from_config(
     return plans
 
 
-def applies(pin: Pin, repo: Git, tree: str) -> bool:
-    """Whether the pin's [gate] was written for a series like that in `tree`."""
-    text = pin.gate.if_series_mentions
-    return not text or text in repo("diff-tree", "-r", "-p", "-U0", base.TAG, tree)
-
-
-def declared(pin: Pin, chosen: Plan, repo: Git, tree: str) -> tuple[Gate, list[str]]:
-    """Return the part of the pin's [gate] that applies to the series in `tree`, with notes."""
-    if not applies(pin, repo, tree):
+def declared(pin: Pin, chosen: Plan, series: Snapshot) -> tuple[Gate, list[str]]:
+    """Return the part of the pin's [gate] that applies to the series, with notes."""
+    if not series.mentions(pin.gate.if_series_mentions):
         text = pin.gate.if_series_mentions
         note = (
             f"The pin's own comparisons were not run: they are for a series that mentions {text!r}."
@@ -156,10 +152,12 @@ def comparisons(gate: Gate, args: Sequence[str]) -> list[Comparison]:
     expect = (
         [Expect.SAME] if scored and not gate.outputs_may_differ else [Expect.SAME, Expect.NO_HARM]
     )
-    theirs = {_flag(word) for c in gate.compare for word in (*c.unpatched, *c.patched)} - {""}
-    rest = _without(args, theirs)
+    declared_flags = {_flag(word) for c in gate.compare for word in (*c.unpatched, *c.patched)} - {
+        ""
+    }
+    rest = _without(args, declared_flags)
     return [
-        Comparison(FIRST, expect, both, both),
+        DefaultComparison("with the same arguments", expect, both, both),
         *(
             replace(c, unpatched=[*c.unpatched, *rest], patched=[*c.patched, *rest])
             for c in gate.compare

@@ -12,12 +12,13 @@ from functools import cached_property
 
 import scipy
 
-from vllm_series.checks.accuracy import modes, noise, places, trends
+from vllm_series.checks.accuracy import alignment, modes, noise, trends
+from vllm_series.checks.accuracy.completions import CompletionRequest, Reply, Token
 from vllm_series.checks.accuracy.modes import Mode
 from vllm_series.checks.accuracy.noise import FLOOR, Noise
-from vllm_series.checks.accuracy.probes import Probe, Reply, Token
+from vllm_series.checks.accuracy.result import Difference
 from vllm_series.checks.accuracy.samples import Sample
-from vllm_series.report.results import Difference, Status
+from vllm_series.engine.report.results import Status
 from vllm_series.system import console
 
 # How rarely noise alone may exceed a number of chance events that is allowed.
@@ -36,7 +37,7 @@ class Finding:
     reason: str
     difference: Difference | None = None
     # The smallest faults that this run could have seen.
-    sight: str = ""
+    sensitivity: str = ""
     # Whether there is noise, and the sampler was judged only by the tokens that it chose.
     sampler_hidden: bool = False
 
@@ -76,18 +77,20 @@ def _is_allowed(token: Token, mode: Mode) -> bool:
 
 @dataclass(frozen=True)
 class _Outputs:
-    probes: Sequence[Probe]
+    requests: Sequence[CompletionRequest]
     release: Sequence[Sequence[Reply]]
     patched: Sequence[Reply]
     steady: bool
 
     @cached_property
     def noise(self) -> Noise:
-        return noise.measure(self.probes, self.release)
+        return noise.measure(self.requests, self.release)
 
     @cached_property
-    def found(self) -> places.Alignment:
-        return places.align(self.probes, self.release[0], self.patched, rounded=self.noise.step > 0)
+    def found(self) -> alignment.Alignment:
+        return alignment.align(
+            self.requests, self.release[0], self.patched, rounded=self.noise.step > 0
+        )
 
     @cached_property
     def estimates(self) -> list[trends.Estimate]:
@@ -95,8 +98,8 @@ class _Outputs:
 
     def _tokens_of_release(self) -> Iterator[tuple[Mode, Token]]:
         for run in self.release:
-            for probe, reply in zip(self.probes, run, strict=True):
-                yield from ((probe.mode, token) for token in reply.tokens)
+            for request, reply in zip(self.requests, run, strict=True):
+                yield from ((request.mode, token) for token in reply.tokens)
 
     @cached_property
     def unexplained_modes(self) -> set[Mode]:
@@ -111,12 +114,12 @@ class _Outputs:
         return whole > len(lists) / 2
 
     @cached_property
-    def open_places(self) -> list[places.Place]:
+    def open_places(self) -> list[alignment.TokenPair]:
         """The places at which no rule but the count of flips says which token is right."""
         return [
             place
             for place in self.found.places
-            if not place.probe.mode.is_greedy or place.probe.mode in self.unexplained_modes
+            if not place.request.mode.is_greedy or place.request.mode in self.unexplained_modes
         ]
 
     @cached_property
@@ -135,7 +138,7 @@ class _Outputs:
         return _Problem("a reply differs in a way that no rounding explains", self.found.faults)
 
     def wide_gaps(self) -> _Problem:
-        wide = [p for p in self.found.places if p.gap > self.noise.tolerance(p.probe.mode)]
+        wide = [p for p in self.found.places if p.gap > self.noise.tolerance(p.request.mode)]
         reason = f"log probabilities differ by up to {self.found.largest_gap:.3g}"
         return _Problem(reason, [place.widest_difference() for place in wide])
 
@@ -152,8 +155,8 @@ class _Outputs:
         examples = [
             place.difference()
             for place in self.found.places
-            if place.probe.mode not in self.unexplained_modes
-            and not _is_allowed(place.theirs, place.probe.mode)
+            if place.request.mode not in self.unexplained_modes
+            and not _is_allowed(place.patched, place.request.mode)
         ]
         return _Problem("it chose a token that its own log probabilities rule out", examples)
 
@@ -169,7 +172,7 @@ class _Outputs:
         reason = f"sampling keeps another set of tokens at {len(shifted)} places"
         return _Problem(reason, [place.difference() for place in shifted] if too_many else [])
 
-    def leanings(self) -> Iterator[_Problem]:
+    def systematic_changes(self) -> Iterator[_Problem]:
         real = [estimate for estimate in self.estimates if estimate.is_real]
         # A change of scale or temperature moves every token, so the first few say enough.
         for estimate in real[:3]:
@@ -180,12 +183,12 @@ class _Outputs:
         rules = (
             *(self.no_rounding_explains(), self.wide_gaps(), self.more_noise()),
             *(self.forbidden_tokens(), self.too_many_flips(), self.other_kept_sets()),
-            *self.leanings(),
+            *self.systematic_changes(),
         )
         problems = [problem for problem in rules if problem.examples]
         if not problems:
             return None
-        order = {probe.where: index for index, probe in enumerate(self.probes)}
+        order = {request.where: index for index, request in enumerate(self.requests)}
         examples = [example for problem in problems for example in problem.examples]
         first = min(examples, key=lambda found: (order[found.where], found.token or math.inf))
         reasons = [problem.reason for problem in problems]
@@ -222,10 +225,10 @@ class _Outputs:
 
     @property
     def sampled_replies(self) -> int:
-        answered = zip(self.probes, self.patched, strict=True)
-        return sum(not probe.mode.is_greedy and not reply.error for probe, reply in answered)
+        answered = zip(self.requests, self.patched, strict=True)
+        return sum(not request.mode.is_greedy and not reply.error for request, reply in answered)
 
-    def sight(self) -> str:
+    def sensitivity(self) -> str:
         seen = []
         if self.found.places:
             seen.append(f"{self.noise.tolerance():.3g} in one log probability")
@@ -238,7 +241,7 @@ class _Outputs:
         seen.append(f"another token in {self.most_flips + 1} of {len(self.patched)} replies")
         return "; ".join(seen)
 
-    def blind_spots(self) -> Iterator[str]:
+    def hidden_faults(self) -> Iterator[str]:
         """Yield each fault that we promise to see, and that this run's noise would hide."""
         if self.found.places and self.noise.is_slight:
             return
@@ -253,7 +256,7 @@ class _Outputs:
 
 
 def outputs(
-    probes: Sequence[Probe],
+    requests: Sequence[CompletionRequest],
     release: Sequence[Sequence[Reply]],
     patched: Sequence[Reply],
     *,
@@ -263,23 +266,23 @@ def outputs(
 
     `steady` says that the batches cannot change a token: it matters only with no log probabilities.
     """
-    compared = _Outputs(probes, release, patched, steady)
+    compared = _Outputs(requests, release, patched, steady)
     if failure := compared.failure():
         return failure
     hidden = not compared.shows_sampler and not compared.noise.is_slight
-    if spots := list(compared.blind_spots()):
+    if spots := list(compared.hidden_faults()):
         reason = f"the noise could hide {', and '.join(spots)}"
-        return Finding(Status.INCONCLUSIVE, reason, None, compared.sight(), hidden)
-    return Finding(Status.PASSED, compared.summary, None, compared.sight(), hidden)
+        return Finding(Status.INCONCLUSIVE, reason, None, compared.sensitivity(), hidden)
+    return Finding(Status.PASSED, compared.summary, None, compared.sensitivity(), hidden)
 
 
-def _differ(ours: Sample, theirs: Sample, own: Noise) -> bool:
-    if (ours.right, ours.answer) != (theirs.right, theirs.answer):
+def _differ(unpatched: Sample, patched: Sample, own: Noise) -> bool:
+    if (unpatched.right, unpatched.answer) != (patched.right, patched.answer):
         return True
     # A likelihood is a sum over tokens, so its rounding grows with its size.
     return any(
         abs(first - second) > own.tolerance() * max(1, abs(first) / 10)
-        for first, second in zip(ours.likelihoods, theirs.likelihoods, strict=True)
+        for first, second in zip(unpatched.likelihoods, patched.likelihoods, strict=True)
     )
 
 
@@ -302,10 +305,10 @@ def answers(
     allowed = allowed_changes(max([near_ties, *by_itself]), steady=steady)
     count = f"{len(keys)} of {len(patched)} lm_eval answers changed"
     if len(keys) <= allowed:
-        sight = console.count(allowed + 1, "changed lm_eval answer")
-        return Finding(Status.PASSED, count, sight=sight)
-    ours = release[0][keys[0]]
-    theirs = patched[keys[0]]
+        sensitivity = console.count(allowed + 1, "changed lm_eval answer")
+        return Finding(Status.PASSED, count, sensitivity=sensitivity)
+    before = release[0][keys[0]]
+    after = patched[keys[0]]
     where = f"lm_eval document {keys[0].partition(' ')[0]}"
-    difference = Difference(where, ours.prompt, "", None, str(ours), str(theirs))
+    difference = Difference(where, before.prompt, "", None, str(before), str(after))
     return Finding(Status.FAILED, f"{count}, where noise explains {allowed}", difference)

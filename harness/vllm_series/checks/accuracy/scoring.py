@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 
 from vllm_series.checks.accuracy import plan, samples, stats, tasks, thresholds
 from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.result import Basis, Claim, Paired
 from vllm_series.checks.accuracy.samples import Scores
+from vllm_series.engine.report.results import Status
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.report.results import Basis, Claim, Paired, Status
 
 # Under noise, a claim that is undecided is tried again on this many times the documents.
 GROWTH = (3, 9)
@@ -121,7 +122,7 @@ class Scoring:
             )
             yield _with_release(claim, comparison, before, expected.is_met_by(before))
         dataset = self.plan.dataset
-        wants_one = comparison.thresholds or comparison.name == plan.FIRST
+        wants_one = comparison.thresholds or isinstance(comparison, plan.DefaultComparison)
         if not (wants_one and isinstance(dataset, tasks.Dataset)):
             return
         paired = _pair(release, patched, self.plan.design)

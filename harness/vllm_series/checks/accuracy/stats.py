@@ -9,11 +9,13 @@ tests/harness/checks/test_stats.py checks the false alarms and the power by seed
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import scipy  # It loads a submodule, which takes a second, only when that is first used.
 
-from vllm_series.report.results import Paired, Status
+from vllm_series.checks.accuracy.result import Paired
+from vllm_series.engine.report.results import Status
 from vllm_series.system import hints
 from vllm_series.system.errors import UsageError
 
@@ -72,6 +74,7 @@ def power(drop: float, noise: float, samples: int, design: Design) -> float:
     return float(likelihood @ scipy.stats.binom.sf(most_by_chance, differing, share_lost))
 
 
+@cache
 def detectable_drop(noise: float, samples: int, design: Design) -> float | None:
     """The smallest drop found with the design's power; None if there is no such drop."""
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from vllm_series.report.results import Claim, Status
+from vllm_series.checks.accuracy.result import Claim
+from vllm_series.engine.report.results import Status
 from vllm_series.system import formats
 from vllm_series.system.formats import Strict
 

@@ -1,6 +1,6 @@
 """Differences that lean one way. Noise cancels out over many prompts, and a fault does not.
 
-Each trend measures one thing on both servers, for each probe, and applies Student's t-test to the
+Each trend measures one thing on both servers, for each request, and applies Student's t-test to the
 differences. That needs no second run of the release, so it does not depend on that run's luck.
 """
 
@@ -12,49 +12,51 @@ from dataclasses import dataclass
 import scipy
 
 from vllm_series.checks.accuracy import modes
+from vllm_series.checks.accuracy.alignment import TokenPair
 from vllm_series.checks.accuracy.modes import Mode
 from vllm_series.checks.accuracy.noise import FLOOR, Noise
-from vllm_series.checks.accuracy.places import Place
 
 # For each trend. A run has about 30, so noise alone fails it about 3 times in 1,000.
 _FALSE_ALARMS = 1e-4
 # A fault counts as visible if the test would see it this often.
 _POWER = 0.9
 # Rounding moves a value by whole steps, and a few such moves can be equal by chance.
-_FEWEST_PROBES = 8
+_FEWEST_REQUESTS = 8
 
 
-def _leads(place: Place) -> tuple[float, float]:
+def _leads(place: TokenPair) -> tuple[float, float]:
     """Return, for each side, how far its likeliest token leads the next ones."""
-    pairs = list(zip(place.ours.ranked, place.theirs.ranked, strict=False))
+    pairs = list(zip(place.unpatched.ranked, place.patched.ranked, strict=False))
     if len(pairs) < 2:
         return 0, 0
-    ours, theirs = ([side[0] - value for value in side[1:]] for side in zip(*pairs, strict=True))
-    return statistics.fmean(ours), statistics.fmean(theirs)
+    unpatched, patched = (
+        [side[0] - value for value in side[1:]] for side in zip(*pairs, strict=True)
+    )
+    return statistics.fmean(unpatched), statistics.fmean(patched)
 
 
-def _scale(places: Sequence[Place]) -> float | None:
-    ours, theirs = map(sum, zip(*map(_leads, places), strict=True))
+def _scale(places: Sequence[TokenPair]) -> float | None:
+    unpatched, patched = map(sum, zip(*map(_leads, places), strict=True))
     # Where the tokens all but tie, a ratio of their distances would be only noise.
-    return math.log(theirs / ours) if min(ours, theirs) > 1 else None
+    return math.log(patched / unpatched) if min(unpatched, patched) > 1 else None
 
 
-def _lead(places: Sequence[Place]) -> float | None:
-    return statistics.fmean(theirs - ours for ours, theirs in map(_leads, places))
+def _lead(places: Sequence[TokenPair]) -> float | None:
+    return statistics.fmean(patched - unpatched for unpatched, patched in map(_leads, places))
 
 
-def _kept(places: Sequence[Place]) -> float | None:
+def _kept(places: Sequence[TokenPair]) -> float | None:
     """The likeliest token's share falls by as much as the probability that is kept rises."""
-    listed = [place for place in places if place.ours.top and place.theirs.top]
-    changes = [place.ours.ranked[0] - place.theirs.ranked[0] for place in listed]
+    listed = [place for place in places if place.unpatched.top and place.patched.top]
+    changes = [place.unpatched.ranked[0] - place.patched.ranked[0] for place in listed]
     return statistics.fmean(changes) if changes else None
 
 
-def _logit_of(text: str) -> Callable[[Sequence[Place]], float | None]:
-    def measure(places: Sequence[Place]) -> float | None:
+def _logit_of(text: str) -> Callable[[Sequence[TokenPair]], float | None]:
+    def measure(places: Sequence[TokenPair]) -> float | None:
         changes = []
         for place in places:
-            moved = {t: place.theirs.top[t] - place.ours.top[t] for t in place.shared}
+            moved = {t: place.patched.top[t] - place.unpatched.top[t] for t in place.shared}
             if text in moved and len(moved) > 1:
                 changes.append(moved.pop(text) - statistics.fmean(moved.values()))
         return statistics.fmean(changes) if changes else None
@@ -66,8 +68,8 @@ def _logit_of(text: str) -> Callable[[Sequence[Place]], float | None]:
 class Trend:
     subject: str
     modes: Collection[Mode]
-    # The change over one probe's places, or None if they do not show it.
-    measure: Callable[[Sequence[Place]], float | None]
+    # The change over one request's places, or None if they do not show it.
+    measure: Callable[[Sequence[TokenPair]], float | None]
     # Whether a change is the logarithm of a factor. If not, it is in units of a logit.
     is_factor: bool = False
     # The smallest change that a run must be able to see in order to pass, if there is one.
@@ -102,7 +104,7 @@ class Estimate:
     allowed: float
     visible: float
     # The place at which the change is largest, if it was measured.
-    example: Place | None = None
+    example: TokenPair | None = None
 
     @property
     def is_real(self) -> bool:
@@ -114,10 +116,10 @@ class Estimate:
         return f"{self.trend.subject} moves by {self.change:+.3f}"
 
 
-def _estimate(trend: Trend, by_probe: Sequence[list[Place]], noise: Noise) -> Estimate:
-    own = [places for places in by_probe if places[0].probe.mode in trend.modes]
+def _estimate(trend: Trend, by_request: Sequence[list[TokenPair]], noise: Noise) -> Estimate:
+    own = [places for places in by_request if places[0].request.mode in trend.modes]
     measured = [(change, places) for places in own if (change := trend.measure(places)) is not None]
-    if len(measured) < _FEWEST_PROBES:
+    if len(measured) < _FEWEST_REQUESTS:
         return Estimate(trend, 0, math.inf, math.inf)
     changes = [change for change, _ in measured]
     error = statistics.stdev(changes) / math.sqrt(len(changes))
@@ -131,17 +133,19 @@ def _estimate(trend: Trend, by_probe: Sequence[list[Place]], noise: Noise) -> Es
     return Estimate(trend, statistics.fmean(changes), allowed, visible, example)
 
 
-def _of_common_tokens(by_probe: Sequence[list[Place]]) -> Iterator[Trend]:
-    listed = [{text for place in places for text in place.shared} for places in by_probe]
+def _of_common_tokens(by_request: Sequence[list[TokenPair]]) -> Iterator[Trend]:
+    listed = [{text for place in places for text in place.shared} for places in by_request]
     counts = {text: sum(text in own for own in listed) for text in sorted(set().union(*listed))}
     for text in sorted(counts, key=lambda text: -counts[text])[:20]:
         yield Trend(f"the logit of {text!r}", _UNFORCED, _logit_of(text), in_sampler=False)
 
 
-def estimate(places: Sequence[Place], noise: Noise) -> list[Estimate]:
+def estimate(places: Sequence[TokenPair], noise: Noise) -> list[Estimate]:
     """Return an estimate for each part of the sampler, and for each of the commonest tokens."""
-    grouped: dict[str, list[Place]] = {}
+    grouped: dict[str, list[TokenPair]] = {}
     for place in places:
-        grouped.setdefault(place.probe.where, []).append(place)
-    by_probe = list(grouped.values())
-    return [_estimate(trend, by_probe, noise) for trend in (*_FIXED, *_of_common_tokens(by_probe))]
+        grouped.setdefault(place.request.where, []).append(place)
+    by_request = list(grouped.values())
+    return [
+        _estimate(trend, by_request, noise) for trend in (*_FIXED, *_of_common_tokens(by_request))
+    ]

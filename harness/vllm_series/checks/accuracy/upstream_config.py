@@ -20,7 +20,7 @@ from msgspec import Meta, Struct
 
 from vllm_series.checks.accuracy import tasks
 from vllm_series.checks.accuracy.named import Named
-from vllm_series.checks.source import parse_strictly
+from vllm_series.pysource.source import parse_strictly
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from vllm_series.checks import source
-from vllm_series.checks.source import Function
+from vllm_series.pysource import source
+from vllm_series.pysource.source import Function
 from vllm_series.system.git import Git
 
 

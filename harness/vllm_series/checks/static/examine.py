@@ -7,28 +7,28 @@ from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from vllm_series.checkout import scratch
-from vllm_series.checks import source
 from vllm_series.checks.static import definitions
 from vllm_series.checks.static.definitions import Definition
-from vllm_series.checks.static.reading import Flaw, Reading
+from vllm_series.checks.static.reading import Flaw, TreeAnalysis
 from vllm_series.checks.static.ty import Rule
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
+from vllm_series.pysource import source
+from vllm_series.series.checkout import scratch
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
 # The release is searched for the same flaw in at most this many other files.
-_MOST_PRECEDENTS = 30
+_MOST_OTHER_FILES = 30
 
 
-def _read(tree: Git, pin: Pin, revision: str) -> Reading:
+def _read(tree: Git, pin: Pin, revision: str) -> TreeAnalysis:
     scratch.switch(tree, tree("commit-tree", f"{revision}^{{tree}}", "-m", "Read"))
-    return Reading(tree, pin.config.python)
+    return TreeAnalysis(tree, pin.config.python)
 
 
-class Examiner:
+class StaticChecker:
     """It reads a change in the scratch `tree` and, meanwhile, what came before it in another."""
 
     def __init__(self, tree: Git, other: Git, pin: Pin) -> None:
@@ -37,12 +37,12 @@ class Examiner:
         self._read = partial(_read, tree, pin)
         self._read_before = lru_cache(maxsize=1)(partial(_read, other, pin))
 
-    def _checked_before(self, revision: str, paths: Collection[str]) -> Reading:
+    def _checked_before(self, revision: str, paths: Collection[str]) -> TreeAnalysis:
         before = self._read_before(self.tree("rev-parse", f"{revision}^{{tree}}"))
         before.diagnostics(paths)
         return before
 
-    def _at_risk(self, old: str, new: str, now: Reading) -> tuple[set[str], set[Definition]]:
+    def _at_risk(self, old: str, new: str, now: TreeAnalysis) -> tuple[set[str], set[Definition]]:
         """Return the files that the change may have broken, and what it withdrew."""
         changed = [path for path in self.tree.changed(old, new) if path.endswith(".py")]
         paths = set(changed)
@@ -60,7 +60,11 @@ class Examiner:
         return paths, gone
 
     def _flaws(
-        self, now: Reading, paths: Collection[str], gone: set[Definition], like: Sequence[Flaw] = ()
+        self,
+        now: TreeAnalysis,
+        paths: Collection[str],
+        gone: set[Definition],
+        like: Sequence[Flaw] = (),
     ) -> list[Flaw]:
         """Return the flaws in `paths`. With `like`, those about other names may be left out."""
         diagnostics = now.diagnostics(paths)
@@ -81,7 +85,7 @@ class Examiner:
         ]
         return sorted([*first, *(f for f in found if f.path not in unreadable)], key=_place)
 
-    def worse(self, old: str, new: str, gone: Collection[Definition] = ()) -> list[Flaw]:
+    def new_flaws(self, old: str, new: str, gone: Collection[Definition] = ()) -> list[Flaw]:
         """Return the flaws of `new` that `old` lacks. Each of the two is a commit or a tree.
 
         `gone` are further definitions that the change may rely on, from before a rebase.
@@ -96,10 +100,10 @@ class Examiner:
             if not (found := self._flaws(now, paths, withdrawn)):
                 return []
             deleted = {path for path in changed if not (self.tree.path / path).exists()}
-            return self._without_precedent(found, before.result(), deleted, withdrawn)
+            return self._not_in_release(found, before.result(), deleted, withdrawn)
 
-    def _without_precedent(
-        self, found: list[Flaw], before: Reading, deleted: set[str], withdrawn: set[Definition]
+    def _not_in_release(
+        self, found: list[Flaw], before: TreeAnalysis, deleted: set[str], withdrawn: set[Definition]
     ) -> list[Flaw]:
         """Return those of `found` that are not in `before`: in the same file, or in another."""
 
@@ -113,7 +117,7 @@ class Examiner:
         same = {flaw.path for flaw in found} | deleted
         found = new_beside(same, found)
         names = {flaw.name for flaw in found if flaw.rule in (Rule.ATTRIBUTE, Rule.MODULE)}
-        others = {path for n in names for path in before.package.mentioning(n)[:_MOST_PRECEDENTS]}
+        others = {path for n in names for path in before.package.mentioning(n)[:_MOST_OTHER_FILES]}
         return new_beside(others - same, found) if others - same else found
 
     def blame(
@@ -153,18 +157,18 @@ def _does_not_parse(path: Path) -> bool:
 
 
 @contextmanager
-def working_in(tree: Git, pin: Pin, within: str = "") -> Iterator[Examiner]:
-    """Yield an examiner that works in the scratch `tree`, and in a temporary one."""
+def working_in(tree: Git, pin: Pin, within: str = "") -> Iterator[StaticChecker]:
+    """Yield a checker that works in the scratch `tree`, and in a temporary one."""
     with files.temporary() as folder, scratch.tree(tree, folder / "vllm") as other:
         _keep_python(other, within)
-        yield Examiner(tree, other, pin)
+        yield StaticChecker(tree, other, pin)
 
 
 @contextmanager
-def examiner(
+def checker(
     repo: Git, project: Project, temporary: Path | None = None, *, within: str = ""
-) -> Iterator[Examiner]:
-    """Yield an examiner for the commits and trees of `repo`.
+) -> Iterator[StaticChecker]:
+    """Yield a checker for the commits and trees of `repo`.
 
     It works in the folder `temporary`, and then also sees commits that are made later.
     Otherwise it keeps a tree in the pin's work folder, so the caller must hold the pin's lock.
@@ -188,8 +192,8 @@ def how_to_accept(pin: Pin) -> str:
 
 def require_sound(repo: Git, project: Project, base: str, tree: str) -> None:
     """Refuse to ship a `tree` whose package has flaws that `base` lacks."""
-    with examiner(repo, project) as own:
-        flaws = [flaw for flaw in own.worse(base, tree) if source.in_package(flaw.path)]
+    with checker(repo, project) as own:
+        flaws = [flaw for flaw in own.new_flaws(base, tree) if source.in_package(flaw.path)]
     if flaws:
         raise SeriesError(
             f"the patched code does not hold together:{console.bullets(map(str, flaws))}",

@@ -17,12 +17,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from vllm_series.checks import source
-from vllm_series.checks.package import Sources
 from vllm_series.checks.static import definitions, ty
 from vllm_series.checks.static.definitions import Definition
 from vllm_series.checks.static.ty import Diagnostic, Rule
-from vllm_series.report.results import Case, Status
+from vllm_series.engine.report.results import Case, Status
+from vllm_series.pysource import source
+from vllm_series.pysource.package import Sources
 from vllm_series.system.git import Git
 
 _IMPORTS = (Rule.MODULE, Rule.IMPORTED_NAME)
@@ -98,7 +98,7 @@ def _is_never_read(nodes: Sequence[ast.AST], name: str) -> bool:
     return any(hint in nodes and name in ast.unparse(hint) for hint in filter(None, hints))
 
 
-class Reading:
+class TreeAnalysis:
     def __init__(self, tree: Git, python: str) -> None:
         """Read the scratch `tree` as it stands. It must stay so while this is used."""
         self._tree = tree

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
 
-from vllm_series.checks import source
-from vllm_series.checks.own_tests import is_test_file
-from vllm_series.checks.package import Sources
-from vllm_series.checks.upstream import ci_map, touched
-from vllm_series.checks.upstream.touched import Symbol
+from vllm_series.checks.upstream import ci_map
+from vllm_series.pysource import source, touched
+from vllm_series.pysource.own_tests import is_test_file
+from vllm_series.pysource.package import Sources
+from vllm_series.pysource.touched import Symbol
 from vllm_series.system.git import Git
 
 # What a clue counts for, beside one that leads straight from the touched definition.

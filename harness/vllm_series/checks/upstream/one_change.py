@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_series.checkout import scratch
-from vllm_series.checks import saved
-from vllm_series.checks.inputs import Inputs
-from vllm_series.checks.own_tests import own_tests
-from vllm_series.checks.upstream.runner import Runner
+from vllm_series.build import backends
+from vllm_series.build.runtime import BackendChoice, Runtime
 from vllm_series.checks.upstream.setup import UpstreamSetup
 from vllm_series.checks.upstream.trial import Trial, Tried
+from vllm_series.engine import saved
+from vllm_series.engine.inputs import Inputs
 from vllm_series.pins.defaults import Budget
-from vllm_series.runtime import backends
-from vllm_series.runtime.runtime import BackendChoice, Runtime
-from vllm_series.runtime.warm.start import Pool
+from vllm_series.pysource.own_tests import own_tests
+from vllm_series.series.checkout import scratch
+from vllm_series.serving.warm import Pool
 from vllm_series.system.git import Git
+from vllm_series.testing.runner import Runner
 
 
 @dataclass(frozen=True)

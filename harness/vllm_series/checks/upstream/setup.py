@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from vllm_series.checks.inputs import Inputs
-from vllm_series.checks.upstream import choice, stand_ins
+from vllm_series.checks.upstream import choice
 from vllm_series.checks.upstream.choice import Chosen
-from vllm_series.checks.upstream.runner import Runner
+from vllm_series.engine.inputs import Inputs
 from vllm_series.pins.defaults import Budget, UpstreamTests
 from vllm_series.pins.project import Project, shipped_defaults
 from vllm_series.system.git import Git
+from vllm_series.testing import stand_ins
+from vllm_series.testing.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,9 @@ class UpstreamSetup:
 
     def variables(self, tree: Git, inputs: Inputs) -> dict[str, str]:
         """On a CPU, tests find stand-ins for models. On a GPU, they find what was downloaded."""
-        variables = {"HF_HUB_OFFLINE": "1"}
-        if not self.on_gpu and stand_ins.are_wanted(tree, self.settings.stand_ins):
-            model = inputs.model(self.project.model)
-            variables["HF_HUB_CACHE"] = str(stand_ins.hub(model, self.settings))
-        return variables
+        if self.on_gpu:
+            return {"HF_HUB_OFFLINE": "1"}
+        return stand_ins.variables(self.project, tree, inputs)
 
     def runner(self, own_tests: Sequence[str], variables: dict[str, str]) -> Runner:
         folder = self.project.pin.config.unit.folder

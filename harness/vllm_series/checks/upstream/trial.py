@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vllm_series.checks import saved
+from vllm_series.build.runtime import Runtime
 from vllm_series.checks.upstream.choice import Chosen
-from vllm_series.checks.upstream.runner import Ending, Ran, Runner, Tally, WantedFile
+from vllm_series.engine import saved
+from vllm_series.engine.report.results import Case, Status
 from vllm_series.pins.defaults import Budget
-from vllm_series.report.results import Case, Status
-from vllm_series.runtime.runtime import Runtime
 from vllm_series.system import console, files, process
+from vllm_series.testing.runner import Ending, Ran, Runner, Tally, WantedFile
 
 _SAVED = "upstream-tests-before"
 # What is saved for one file: the results for each test that was asked for. That may be the file.

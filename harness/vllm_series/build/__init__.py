@@ -1,0 +1,1 @@
+"""Making a source tree runnable: its environment, kernels, metadata and models."""

@@ -1,0 +1,126 @@
+"""vLLM's C++ kernels for the CPU, with AVX2."""
+
+import os
+import shutil
+from pathlib import Path
+
+from vllm_series.build import conda
+from vllm_series.build.job import Job, toolchain
+from vllm_series.pins.pin import CpuCMake, CpuSources
+from vllm_series.system import cache, console, files, process
+from vllm_series.system.errors import SeriesError, UsageError
+
+_GIB_PER_COMPILER = 3
+
+# PyPI's torch is a CUDA build, and its own TorchConfig.cmake insists on a CUDA toolkit.
+_TORCH_CONFIG = """
+add_library(torch INTERFACE IMPORTED)
+set_target_properties(torch PROPERTIES
+  INTERFACE_INCLUDE_DIRECTORIES "{includes}"
+  INTERFACE_LINK_LIBRARIES "{lib}/libtorch_cpu.so;{lib}/libc10.so"
+  INTERFACE_COMPILE_DEFINITIONS "_GLIBCXX_USE_CXX11_ABI={abi}")
+set(TORCH_LIBRARIES torch)
+"""
+
+
+def _compiler() -> list[str]:
+    """Return the C++ compiler's command, which can be several words, as in `ccache g++`."""
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        raise UsageError("vLLM's CPU kernels need a processor with AVX2")
+    program, *rest = _words("CXX") or ["c++"]
+    return [process.require(program, "Install a C++ compiler, such as g++."), *rest]
+
+
+def _words(*variables: str) -> list[str]:
+    return [word for name in variables for word in os.environ.get(name, "").split()]
+
+
+def with_cmake(job: Job, config: CpuCMake) -> Path:
+    """Run upstream's own CMake build. AVX-512 is off, as that path clones oneDNN."""
+    compiler = _compiler()
+
+    def make(out: Path) -> None:
+        log = cache.log_of(out)
+        prefix = conda.ensure(config.conda_packages)
+        with console.progress("Compiling the CPU kernels"), files.scratch(out / "build") as build:
+            (build / "TorchConfig.cmake").write_text(
+                _TORCH_CONFIG.format(
+                    includes=";".join(map(str, job.torch.includes)),
+                    lib=job.torch.folder / "lib",
+                    abi=job.torch.cxx11_abi,
+                )
+            )
+            # Only libnuma is taken from the prefix: its libgomp must not replace torch's.
+            libs = out / "vllm" / ".libs"
+            libs.mkdir(parents=True)
+            shutil.copy(prefix / "lib" / "libnuma.so.1", libs)
+            (build / "libnuma.so").symlink_to(libs / "libnuma.so.1")
+            settings = {
+                "CMAKE_BUILD_TYPE": "Release",
+                "CMAKE_CXX_COMPILER": ";".join(compiler),
+                "CMAKE_INSTALL_PREFIX": out,
+                "CMAKE_INSTALL_RPATH": "$ORIGIN/.libs",
+                "Torch_ROOT": build,
+                "VLLM_PYTHON_EXECUTABLE": job.python,
+                "VLLM_TARGET_DEVICE": "cpu",
+            }
+            env = {
+                "CPATH": str(prefix / "include"),
+                "LIBRARY_PATH": str(build),
+                "VLLM_CPU_DISABLE_AVX512": "true",
+            }
+            source = job.copy_sources(build / "source")
+            defines = [f"-D{name}={value}" for name, value in settings.items()]
+            job.run(["cmake", "-G", "Ninja", source, *defines], log, build, **env)
+            job.run(
+                ["ninja", f"-j{process.parallel_jobs(_GIB_PER_COMPILER)}", "install"],
+                log,
+                build,
+                **env,
+            )
+
+    key = job.key("cpu-cmake", config.conda_packages, toolchain(*compiler))
+    return cache.entry("kernels", key, make)
+
+
+def from_sources(job: Job, config: CpuSources) -> Path:
+    """Compile the sources that the pin lists straight into one library."""
+    compiler = _compiler()
+    flags = [*config.flags, *_words("CPPFLAGS", "CXXFLAGS")]
+
+    def make(out: Path) -> None:
+        log = cache.log_of(out)
+        with console.progress("Compiling the CPU kernels"), files.scratch(out / "build") as build:
+            job.copy_sources(build)
+            for edit in config.edits:
+                text = (build / edit.file).read_text() if (build / edit.file).exists() else ""
+                if text.count(edit.old) != 1:
+                    raise SeriesError(f"an edit in {job.pin.file} does not fit {edit.file}")
+                (build / edit.file).write_text(text.replace(edit.old, edit.new))
+            for script in config.generators:
+                job.run([job.python, script], log, build)
+            includes = [f"-I{path}" for path in (*job.torch.includes, job.torch.python_include)]
+            abi = f"-D_GLIBCXX_USE_CXX11_ABI={job.torch.cxx11_abi}"
+
+            def compile_one(source: str) -> str:
+                command = [*compiler, *flags, *includes, abi, "-c", source]
+                job.run([*command, "-o", f"{source}.o"], log, build)
+                return f"{source}.o"
+
+            jobs = process.parallel_jobs(_GIB_PER_COMPILER)
+            objects = process.in_parallel(compile_one, config.sources, jobs)
+            library = out / config.library
+            library.parent.mkdir(parents=True)
+            link = [
+                *compiler,
+                "-shared",
+                "-fopenmp",
+                *_words("LDFLAGS"),
+                *objects,
+                "-o",
+                str(library),
+            ]
+            job.run([*link, f"-L{job.torch.folder / 'lib'}", "-ltorch_cpu", "-lc10"], log, build)
+
+    inputs = (config.library, config.sources, config.flags, config.generators, config.edits)
+    return cache.entry("kernels", job.key("cpu-sources", *inputs, toolchain(*compiler)), make)

@@ -1,0 +1,1 @@
+"""What only a run on a GPU needs: the preflight, and upstream's GPU tests."""

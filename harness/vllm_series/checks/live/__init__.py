@@ -1,0 +1,1 @@
+"""The black-box tests in tests/live, against real servers."""

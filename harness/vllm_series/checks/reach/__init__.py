@@ -1,1 +1,0 @@
-"""Which of a series' new lines the tests and the probes execute."""

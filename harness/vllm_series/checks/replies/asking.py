@@ -1,0 +1,95 @@
+"""Sending the probes to a server."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import httpx
+
+from vllm_series.checks.replies import probes, replies
+from vllm_series.checks.replies.probes import Json, ProbeRequest, Schema
+from vllm_series.checks.replies.replies import Flat
+from vllm_series.serving import sse
+from vllm_series.serving.server import Server
+from vllm_series.system import process
+
+# A reply takes seconds. This only ends the wait for one that never comes.
+_TIMEOUT_SECONDS = 180
+# What an error message may say of the server's own files and memory.
+_OF_THE_SERVER = re.compile(r'File "[^"]*", line \d+|\b0x[0-9a-f]{8,}')
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
+
+
+def _tidied(reply: Flat) -> Flat:
+    return {k: _OF_THE_SERVER.sub("...", v) if isinstance(v, str) else v for k, v in reply.items()}
+
+
+class ProbeClient:
+    def __init__(self, server: Server, at_once: int) -> None:
+        self.server = server
+        self._at_once = at_once
+        self._is_stuck = False
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self._http = httpx.Client(
+            base_url=server.url, timeout=_TIMEOUT_SECONDS, trust_env=False, limits=limits
+        )
+
+    def schema(self) -> Schema:
+        document = _parsed(self._http.get("/openapi.json").text)
+        return Schema(document if isinstance(document, dict) else {})
+
+    def questions(self, schema: Schema, end: int) -> list[ProbeRequest]:
+        @cache
+        def tokenize(text: str) -> list[int]:
+            body = {"model": self.server.model, "prompt": text, "add_special_tokens": False}
+            return list(self._http.post("/tokenize", json=body).json()["tokens"])
+
+        return probes.questions(schema, tokenize, end)
+
+    def _send(self, question: ProbeRequest, body: Json) -> Flat:
+        if self._is_stuck:
+            return {replies.STATUS: "not asked, as an earlier request got no reply"}
+        try:
+            response = self._http.post(probes.load().routes[question.route].path, json=body)
+        except httpx.HTTPError as error:
+            self._is_stuck |= isinstance(error, httpx.TimeoutException)
+            return {replies.STATUS: f"no whole reply ({type(error).__name__})"}
+        content = _parsed(response.text)
+        if "event-stream" in response.headers.get("content-type", ""):
+            payloads = sse.payloads([response.content])
+            content = replies.of_stream(_parsed(one.decode(errors="replace")) for one in payloads)
+        flat = replies.flatten(response.status_code, content, with_cache=bool(question.before))
+        return _tidied(flat)
+
+    def _answer(self, question: ProbeRequest) -> Flat:
+        if question.before:
+            self._send(question, question.before)
+        reply = self._send(question, question.body)
+        streaming = probes.load().routes[question.route].streaming
+        if streaming and probes.load().probes[question.probe].stream:
+            streamed = self._send(question, question.body | streaming)
+            reply |= {replies.STREAMED + place: value for place, value in streamed.items()}
+        return reply
+
+    def answers(self, questions: Sequence[ProbeRequest]) -> dict[str, Flat]:
+        found = process.in_parallel(self._answer, questions, self._at_once)
+        self.server.require_alive()
+        return {question.name: reply for question, reply in zip(questions, found, strict=True)}
+
+    def controls(self, questions: Sequence[ProbeRequest]) -> dict[str, Flat]:
+        """Ask each question without the fields that it tests. Many are then the same request."""
+        distinct = {repr((one.route, one.control)): one for one in questions}
+        found = process.in_parallel(
+            lambda one: self._send(one, one.control), distinct.values(), self._at_once
+        )
+        self.server.require_alive()
+        by_request = dict(zip(distinct, found, strict=True))
+        return {one.name: by_request[repr((one.route, one.control))] for one in questions}

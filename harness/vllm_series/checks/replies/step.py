@@ -1,0 +1,180 @@
+"""The step that compares the patched server's replies with the release's, over the whole API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from vllm_series.build import models
+from vllm_series.build.runtime import Runtime
+from vllm_series.checks.replies import judging, probes, replies
+from vllm_series.checks.replies.judging import Judge
+from vllm_series.checks.replies.replies import Flat
+from vllm_series.checks.replies.servers import ApiServers, Baseline
+from vllm_series.engine import bisect, cache_key
+from vllm_series.engine.report import results
+from vllm_series.engine.report.results import Case, Status, Step
+from vllm_series.engine.run import Run
+from vllm_series.engine.step import Slots, StepSpec
+from vllm_series.pins.gate import Gate
+from vllm_series.pins.pin import Engine
+from vllm_series.system import console, files
+
+_HOW_TO_DECLARE = "If the series means to change that, declare it under [[gate.api_differs]] in {}."
+
+
+class RepliesStep(Step):
+    noun = "API probe"
+
+    kind: str = "api"
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    run: Run
+    model: str
+    args: Sequence[str]
+    logs: Path
+
+    @cached_property
+    def gate(self) -> Gate:
+        declared = self.run.pin.gate
+        return declared if self.run.snapshot.mentions(declared.if_series_mentions) else Gate()
+
+    @cached_property
+    def _original(self) -> Path:
+        return self.run.inputs.model(self.model)
+
+    @cached_property
+    def _sampling(self) -> dict[str, object]:
+        """The model is given sampling defaults, as most have, so that a change to those shows."""
+        return {**self.run.project.defaults.bench.sampling} | models.generation_config(
+            self._original
+        )
+
+    @cached_property
+    def _args(self) -> list[str]:
+        return [*self.run.pin.config.live.server_args, *self.gate.args, *self.args]
+
+    @property
+    def key(self) -> str:
+        return files.digest(self._original.parent.name, repr((self._sampling, self._args)))
+
+    @cached_property
+    def servers(self) -> ApiServers:
+        model = models.variant(self._original, self.run.inputs.folder / "for-api", self._sampling)
+        return ApiServers(model, self._args, self.logs)
+
+    def _ready(self, runtime: Runtime) -> Runtime:
+        return self.run.pool.runtime(self.run.for_servers(runtime, Engine({})))
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        release = self.run.unpatched
+        return self.run.store.get(
+            "unpatched-api",
+            files.digest(
+                cache_key.key(self.run.inputs, self.run.pin, release),
+                self.run.for_servers(release, Engine({})).identity,
+                self.run.snapshot.base,
+                self.key,
+            ),
+            Baseline,
+            lambda: self.servers.baseline(self._ready(release)),
+            worth_keeping=_was_answered,
+        )[0]
+
+    def _ask(self, runtime: Runtime, name: str) -> dict[str, Flat]:
+        return self.servers.ask(self._ready(runtime), self.baseline, name)
+
+    def _faults(self, patched: dict[str, Flat]) -> dict[str, list[str]]:
+        judge = Judge(self.gate)
+        found = {
+            one.name: judge.faults(one, self.baseline.replies[one.name], patched[one.name])
+            for one in self.baseline.questions
+        }
+        return {name: faults for name, faults in found.items() if faults}
+
+    def _blame(self, names: list[str]) -> dict[str, int]:
+        def faulty_at(built: Runtime, number: int) -> dict[str, bool]:
+            faults = self._faults(self._ask(built, f"patch-{number}"))
+            return {name: name in faults for name in names}
+
+        found = bisect.blame(self.run, "api", names, faulty_at)
+        return {name: found.patch(name) for name in names}
+
+    def cases(self) -> list[Case]:
+        """A probe fails only if the release agrees with itself, and the series differs twice."""
+        release = self.baseline.replies
+        patched = self._ask(self.run.coverage.recording(self.run.patched, self.logs), "patched")
+        again = release
+        faults = self._faults(patched)
+        if faults:
+            with console.progress("Some replies differ; asking both servers again"):
+                again = self._ask(self.run.unpatched, "unpatched-again")
+                second = self._ask(self.run.patched, "patched-again")
+            patched |= {name: second[name] for name in faults}
+            faults = self._faults(patched)
+        unsteady = {name for name in release if replies.differing(release[name], again[name])}
+        confirmed = [name for name in faults if name not in unsteady]
+        patches = self._blame(confirmed) if confirmed else {}
+        cases = []
+        for one in self.baseline.questions:
+            name = one.name
+            if name in unsteady:
+                cases.append(judging.unsteady(one))
+            elif name in faults:
+                cases.append(replace(judging.failed(one, faults[name]), patch=patches[name]))
+            else:
+                control = self.baseline.controls[name]
+                cases.append(
+                    Judge(self.gate).without_fault(one, release[name], control, patched[name])
+                )
+        return cases
+
+    def gaps(self) -> list[Case]:
+        """Return a skip for each thing that could not be compared on this release."""
+        dropped = probes.load().optional[self.baseline.features :]
+        reasons = {one.feature: "the release does not serve with it here" for one in dropped}
+        reasons |= dict.fromkeys(self.baseline.lacking, "the release has no such route or field")
+        reasons |= dict.fromkeys(self.baseline.unprobed, "no probe tests this request field")
+        return [
+            Case(name, Status.SKIPPED, detail=why, excused=True) for name, why in reasons.items()
+        ]
+
+
+def _was_answered(found: Baseline) -> bool:
+    return all(isinstance(reply[replies.STATUS], int) for reply in found.replies.values())
+
+
+def step(model: str, args: Sequence[str]) -> StepSpec:
+    def inputs(run: Run, logs: Path) -> list[str]:
+        comparison = _Comparison(run, model, args, logs)
+        return [
+            comparison.key,
+            run.snapshot.base,
+            run.for_servers(run.patched, Engine({})).identity,
+        ]
+
+    def perform(run: Run, logs: Path) -> RepliesStep:
+        comparison = _Comparison(run, model, args, logs)
+        with console.progress("Comparing replies over the API"):
+            if not comparison.baseline.questions:
+                return RepliesStep.nothing_to_do("the release's /openapi.json lists no known route")
+            cases = comparison.cases() + comparison.gaps()
+        found = RepliesStep.of_tests(cases)
+        if results.failures(cases):
+            return replace(found, detail=_HOW_TO_DECLARE.format(run.pin.file))
+        if found.status != Status.PASSED:
+            return RepliesStep.nothing_to_do("no reply could be compared", cases)
+        return found
+
+    def explain(_run: Run) -> list[str]:
+        data = probes.load()
+        return [f"{len(data.probes)} probes, on those of {len(data.routes)} routes that they fit"]
+
+    return StepSpec(
+        "API replies", perform, inputs, Slots.SHARED, result=RepliesStep, explain=explain
+    )

@@ -1,0 +1,1 @@
+"""Turning other people's patches, in files or in a fork, into commits of the series."""

@@ -1,0 +1,82 @@
+"""What a release's own files say about the packages that it needs."""
+
+import email
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from vllm_series.build import locks
+from vllm_series.pins import pre_commit
+from vllm_series.pins.pin import Pin
+from vllm_series.series.checkout import base
+from vllm_series.system.git import Git, decode
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
+
+
+@dataclass(frozen=True)
+class Release:
+    repo: Git
+
+    @classmethod
+    def of(cls, pin: Pin) -> "Release":
+        return cls(base.repository(pin))
+
+    def read(self, name: str) -> str | None:
+        found = self.repo.read(base.TAG, name)
+        return None if found is None else decode(found)
+
+    @cached_property
+    def paths(self) -> set[str]:
+        return set(self.repo.names("ls-tree", "-r", "-t", "--name-only", base.TAG))
+
+    def locate(self, name: str) -> str | None:
+        """Find a file, which may have moved between requirements-X.txt and requirements/X.txt."""
+        moves: tuple[tuple[str, str], ...] = (
+            ("requirements-", "requirements/"),
+            ("requirements/", "requirements-"),
+        )
+        moves += (("-build.txt", "/build/cuda.txt"), ("/build.txt", "/build/cuda.txt"))
+        return next(
+            (n for n in (name, *(name.replace(*m) for m in moves)) if n in self.paths), None
+        )
+
+    @cached_property
+    def versions(self) -> dict[str, Requirement]:
+        """What it asks of each package. What it needs to run comes before what its tests pin."""
+        listed = [p for p in sorted(self.paths) if re.fullmatch(r"requirements[-/]\w+\.txt", p)]
+        lines = list(self._published)
+        for kind in ("common", "cuda", "cpu", "build", "lint", "test"):
+            for path in (path for path in listed if path.endswith(f"{kind}.txt")):
+                lines += [line.partition(" #")[0] for line in (self.read(path) or "").split("\n")]
+        hooks = self.read(pre_commit.FILE_NAME) or ""
+        pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
+        lines += [f"{tool}=={version}" for tool, version in pinned]
+        found: dict[str, Requirement] = {}
+        for line in lines:
+            with suppress(InvalidRequirement):
+                wanted = Requirement(re.sub(r"\+[a-z]\w*", "", line))
+                here = not wanted.marker or wanted.marker.evaluate({"extra": ""})
+                if here and wanted.specifier:
+                    found.setdefault(name_of(line), wanted)
+        return found
+
+    @cached_property
+    def _published(self) -> list[str]:
+        return email.message_from_string(self.read("PKG-INFO") or "").get_all("Requires-Dist", [])
+
+    def left_out_of_wheel(self, files: list[str]) -> list[str]:
+        """Return the packages that setup.py takes out of the CUDA requirements before publishing.
+
+        They are those that the files ask for and the published metadata does not.
+        """
+        published = set(map(name_of, self._published))
+        asked = {name_of(line) for file in files for line in locks.requirements(file, self.read)}
+        script = (self.read("setup.py") or "").replace("_", "-")
+        return sorted(name for name in asked - published if published and f'"{name}' in script)

@@ -1,1 +1,0 @@
-"""Patch files: reading and checking them, and turning them into commits and back."""

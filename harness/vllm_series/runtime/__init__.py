@@ -1,1 +1,0 @@
-"""Making a source tree runnable (environment, kernels, metadata), and running servers of it."""

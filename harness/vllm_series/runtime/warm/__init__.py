@@ -1,1 +1,0 @@
-"""Starting Python with the slow libraries already imported. start.py explains how."""

@@ -1,0 +1,1 @@
+"""A series as exact patch files, and as the commits of a checkout."""

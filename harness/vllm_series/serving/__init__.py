@@ -1,0 +1,1 @@
+"""Starting vLLM's servers, and reading what they send."""

@@ -1,0 +1,1 @@
+"""Packing a series for a server, as an overlay or a wheel."""

@@ -1,0 +1,1 @@
+"""Running pytest on a vLLM tree."""
