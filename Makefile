@@ -1,7 +1,7 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
 init:     ; @$(call run,VERSION)
-check:    ; @$(call run,BACKEND COMPARE THOROUGH PERF PLAN $(ACCURACY))
+check:    ; @$(call run,BACKEND COMPARE THOROUGH PERF PLAN QUICK $(ACCURACY))
 test:     ; @$(program) $@ $(foreach name,ONLY QUICK,$(call option,$(name)))
 test-gpu: ; @$(call run,BACKEND COMPARE THOROUGH PERF $(ACCURACY))
 apply:    ; @$(call run,FORCE)
@@ -21,7 +21,7 @@ fetch:    ; @$(call run,BACKEND MODEL)
 wheel:    ; @$(call run,BACKEND)
 lock:     ; @$(call run)
 bench:    ; @$(call run,ONLY DATA)
-clean:    ; @$(call run,FORCE)
+clean:    ; @$(call run,FORCE CACHE)
 help:     ; @$(program) $@
 
 .DEFAULT_GOAL := help
@@ -42,7 +42,7 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	PLAN QUICK HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT PERF PATCHED_ARGS SECONDS MERGE $(ACCURACY)
+	PLAN QUICK CACHE HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT PERF PATCHED_ARGS SECONDS MERGE $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -19,7 +19,7 @@ READER = {
 
 
 def test_the_walk(tmp_path):
-    for name in ("ci", "harness", "patches", "scripts", "tests"):
+    for name in ("ci", "harness", "patches", "scripts", "tests", "tools"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Makefile", tmp_path)
     env = {name: value for name, value in os.environ.items() if name != "PIN"} | READER

@@ -39,8 +39,8 @@ FAULTS = [
     ),
     (
         "engine/report/text.py",
-        "if not report.passed:\n        bad",
-        "if False:\n        bad",
+        "if bad := ",
+        "if bad := False and ",
         "test_one_broken_step_fails_the_run_in_every_output",
     ),
     (
@@ -57,15 +57,15 @@ FAULTS = [
     ),
     (
         "checks/unit/step.py",
-        "if skipped and found.status == Status.PASSED:",
+        "if skipped and not failures(cases):",
         "if False:",
         "test_a_patchs_own_test_that_skips_is_no_pass_until_the_pin_lists_it",
     ),
     (
         "testing/listed.py",
-        "never = set(collected) - set(ran)",
-        "never = set()",
-        "test_a_test_that_pytest_never_reaches_has_failed",
+        "for name in never]",
+        "for name in ()]",
+        "test_a_test_that_pytest_never_finishes_has_failed",
     ),
     (
         "checks/prove/proof.py",
@@ -75,7 +75,7 @@ FAULTS = [
     ),
     (
         "checks/prove/proof.py",
-        " and not _ENVIRONMENT_FAULT.search(case.detail)",
+        " and case.cause is not Cause.ENVIRONMENT",
         "",
         "test_a_failure_from_a_missing_dependency_does_not_count",
     ),

@@ -61,14 +61,17 @@ def ensure(pin: Pin, name: str, tree: Path | None = None) -> Path:
             uv.run_uv(log, "pip", "sync", "--require-hashes", "--python", python, copy)
 
     text = locks.read(pin, name)
-    key = files.digest("relocatable", pin.config.python, text)
-    folder = cache.entry("environments", key, make)
+    folder = cache.entry("environments", key(pin, text), make)
     if not (folder / "bin" / "python").exists():  # The cache moved, or its Python was uninstalled.
         for link in (folder / "bin").glob("python*"):
             if link.is_symlink():
                 link.unlink()
         uv.create(folder, pin.config.python, cache.log_of(folder))
     return folder
+
+
+def key(pin: Pin, lock: str) -> str:
+    return files.digest("relocatable", pin.config.python, lock)
 
 
 def package_folders(folder: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from vllm_series.pysource.own_tests import own_tests
 from vllm_series.series.checkout import apply, backup
 from vllm_series.serving.warm import Pool
 from vllm_series.system import cache, console, files, process
-from vllm_series.testing import listed
+from vllm_series.testing import listed, sandbox
 
 # Each argument is a path in vLLM's own store of test files.
 _GET_ASSETS = """
@@ -48,6 +48,8 @@ def fill(project: Project, backend: BackendChoice, model: str | None = None) -> 
         built = backends.build(pin, checkout.git, backend)
         backends.build(pin, apply.unpatched(checkout), built.choice)
         environment.ensure(pin, "eval")
+        if sandbox.FIXTURES in pin.config.environments:
+            environment.ensure(pin, sandbox.FIXTURES)
         lint.prepare(pin, checkout.path)
         needs = list(pin.config.unit.needs.values()) if built.on_gpu else []
         for name in _models(project, needs, model, on_gpu=built.on_gpu):
@@ -60,7 +62,7 @@ def fill(project: Project, backend: BackendChoice, model: str | None = None) -> 
         into_cache = built.with_variables({"HF_HUB_CACHE": str(models.fetched_hub())})
         with console.progress("Running the unit tests, for what they download"):
             tests += pin.config.unit.upstream
-            cases = listed.run_shared_out(pin, pool.runtime(into_cache), tests, logs)
+            cases = listed.run(pin, pool.runtime(into_cache), tests, logs / "pytest.log")
     if failed := [case.id for case in failures(cases)]:
         console.warn(f"{console.some(failed)} failed, and may lack files later; see {logs}")
     return cache.root()

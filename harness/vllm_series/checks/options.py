@@ -17,8 +17,10 @@ class Options:
     python: PathLike | None = None
     # Run the live cases on the unpatched release too, for the report.
     compare: bool = True
-    # Also run the pin's slow live cases, and give upstream's tests all the time that they need.
+    # Also run the pin's slow live cases, and every test of upstream's that bears on a patch.
     thorough: bool = False
+    # Look only for a fault in what has changed since the last check. That is never a pass.
+    quick: bool = False
     # Reuse no saved result.
     fresh: bool = False
     # If the gate fails, find the first patch at which it does.

@@ -1,12 +1,14 @@
 """Which steps `check`, `eval` and `perf` run. This is where a new check is added."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_series.build import installed
+from vllm_series.checks import last_check, quick
 from vllm_series.checks.accuracy import bisect
 from vllm_series.checks.accuracy import options as gate_options
 from vllm_series.checks.accuracy import step as accuracy
@@ -25,13 +27,14 @@ from vllm_series.checks.upstream import step as upstream_tests
 from vllm_series.engine import cache_key, prepare, scheduler
 from vllm_series.engine.inputs import Inputs
 from vllm_series.engine.report import store
-from vllm_series.engine.report.results import Report
+from vllm_series.engine.report.results import Report, Status, Step
 from vllm_series.engine.run import Run
 from vllm_series.engine.step import StepSpec
 from vllm_series.pins.pin import Engine
 from vllm_series.pins.project import Project
 from vllm_series.serving import foreground, prompts
-from vllm_series.system import files
+from vllm_series.system import console, files, hints
+from vllm_series.system.errors import UsageError
 
 DEFAULT_ENGINE = Engine({})
 STEP_KINDS = (
@@ -70,7 +73,14 @@ class Pipeline:
     def api(self, plans: Sequence[Plan]) -> list[StepSpec]:
         """It uses the gate's first model. One of upstream's files is only about its scores."""
         first = plans[0]
-        return [] if first.file else [api.step(first.model, first.args)]
+        return (
+            []
+            if first.file
+            else [
+                api.step(first.model, first.args),
+                api.step(first.model, first.args, pooling=True),
+            ]
+        )
 
     def perf(
         self,
@@ -92,13 +102,15 @@ class Pipeline:
         return perf.step(plan)
 
     def optional(self) -> list[StepSpec]:
-        """Return the slow steps that the options ask for."""
+        """Return the slow steps that the options ask for, or that an earlier run calls for."""
         steps = []
         if self.options.thorough and (cases := self.project.pin.config.live.thorough):
             name = "thorough live tests"
             steps.append(
                 live_tests.step(name, DEFAULT_ENGINE, cases=cases, compare=False, fills_rows=False)
             )
+        if last_check.load(self.project).failed_thoroughly:
+            steps.append(self.earlier_failure())
         return [*steps, self.perf()] if self.options.perf else steps
 
     def gates(
@@ -118,18 +130,56 @@ class Pipeline:
         return gates + bisections if self.options.bisect else gates
 
     def run(self, steps: Sequence[StepSpec], *, rehearsal: bool = False) -> Report:
-        """Run `steps`, replace the report folder, and return the report, passed or not."""
+        """Run `steps`, replace the report folder, and return the report, passed or not.
+
+        The folder has a report from the first step on, so that one is left even after a kill.
+        """
         files.remove(self.project.report)
+        specs = prepare.around(steps)
+        saving = threading.Lock()
+
+        def save_so_far() -> None:
+            with saving:
+                store.save(scheduler.so_far(run, specs), self.project.report, STEP_KINDS)
+
         with self._running(rehearsal=rehearsal) as run:
-            scheduler.perform(run, prepare.around(steps))
+            run.report.quick = self.options.quick
+            run.after_each_step = save_so_far
+            scheduler.perform(run, specs)
             report = scheduler.conclude(run)
+            if report.quick or any(step.tests_patches for step in report.steps):
+                self._remember(run)
         report.not_checked = [k.topic for k in STEP_KINDS if k.topic and not report.first(k)]
         store.save(report, self.project.report, STEP_KINDS)
         return report
 
+    def _remember(self, run: Run) -> None:
+        if any(step.name == prepare.BUILD.name and step.is_ok for step in run.report.steps):
+            last_check.save(run, run.report, thorough=self.options.thorough)
+
+    def earlier_failure(self) -> StepSpec:
+        """A check must not pass the files that a thorough one has failed."""
+        failed = last_check.load(self.project).failed_thoroughly
+
+        def perform(run: Run, _logs: Path) -> Step:
+            summary = (
+                f"it failed these same files, at {console.some(failed[last_check.key(run)], 3)}"
+            )
+            detail = f"Mend that, or pass {hints.command('check', thorough=True)}."
+            return Step(status=Status.FAILED, summary=summary, detail=detail)
+
+        def is_wanted(run: Run) -> bool:
+            return not self.options.thorough and last_check.key(run) in failed
+
+        return StepSpec("an earlier thorough check", perform, is_wanted=is_wanted)
+
     def explain(self, steps: Sequence[StepSpec]) -> dict[str, Sequence[str]]:
         with self._running(rehearsal=False) as run:
-            return {spec.name: spec.explain(run) for spec in prepare.around(steps)}
+            return {
+                spec.name: spec.explain(run)
+                for spec in prepare.around(steps)
+                if spec.inputs is None or spec.is_wanted(run)
+            }
 
     def _running(self, *, rehearsal: bool) -> AbstractContextManager[Run]:
         options = self.options
@@ -155,7 +205,30 @@ def begin(project: Project, options: Options) -> Iterator[Pipeline]:
         yield Pipeline(fixed, replace(options, backend=backend, python=None), inputs)
 
 
+def _quick_steps(pipeline: Pipeline) -> list[StepSpec]:
+    """A server is started only for a step that failed last."""
+    last = last_check.load(pipeline.project)
+    steps = [static.STEP, quick.step(last)]
+    if cases := last.failed.get(live_tests.LiveStep().kind):
+        files_of = list(dict.fromkeys(case.partition("::")[0] for case in cases))
+        steps.append(
+            live_tests.step(
+                "live tests", DEFAULT_ENGINE, cases=files_of, compare=False, fills_rows=True
+            )
+        )
+    if api.RepliesStep().kind in last.failed:
+        steps += pipeline.api(pipeline.plans())
+    if AccuracyStep().kind in last.failed:
+        steps += pipeline.gates(pipeline.plans())
+    return steps
+
+
 def _steps(pipeline: Pipeline) -> list[StepSpec]:
+    if pipeline.options.quick:
+        if pipeline.options.thorough or pipeline.options.perf:
+            others = f"{hints.option('thorough')} or {hints.option('perf')}"
+            raise UsageError(f"{hints.option('quick')} does not go with {others}")
+        return _quick_steps(pipeline)
     plans = pipeline.plans()
     return [
         static.STEP,

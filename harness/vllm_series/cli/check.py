@@ -20,6 +20,7 @@ from vllm_series.system import console
 @compare_option
 @thorough_option
 @perf_option
+@switch("--quick", "Look only for a fault in what has changed since the last check.")
 @switch("--plan", "Print the steps, and the upstream tests that would run. Run nothing.")
 @accuracy_options
 def check(project: Project, plan: bool, **options: Any) -> None:

@@ -1,8 +1,7 @@
 """Finding the first patch of a series at which something is wrong."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from vllm_series.build import backends
@@ -15,27 +14,39 @@ from vllm_series.system.errors import SeriesError, UsageError
 Fault = TypeVar("Fault")
 
 
-def search(count: int, judge: Callable[[int], bool | None]) -> list[int]:
-    """Return the suspects among patches 1 to `count`, given that the whole series is bad.
+@dataclass
+class Bisection:
+    """The search for one fault, which the series has up to patch `bad`, and not up to `good`."""
 
-    `judge` says whether the series up to a patch is good, or None if that cannot be told.
-    """
-    good = 0
-    bad = count
-    skipped = set[int]()
-    while untried := [n for n in range(good + 1, bad) if n not in skipped]:
-        number = untried[len(untried) // 2]
+    bad: int
+    # These are tried first. If one of them is to blame, two runs show it.
+    likely: Collection[int] = ()
+    good: int = 0
+    skipped: set[int] = field(default_factory=set)
+
+    @property
+    def suspects(self) -> list[int]:
+        return list(range(self.good + 1, self.bad + 1))
+
+    def next_patch(self) -> int | None:
+        if not (untried := [n for n in self.suspects[:-1] if n not in self.skipped]):
+            return None
+        before_likely = [n for n in untried if n + 1 in self.likely]
+        choices = before_likely or [n for n in untried if n in self.likely] or untried
+        number = choices[len(choices) // 2]
         # A fault that stops a server seldom lasts only one patch, so move away from it.
-        if skipped & {number - 1, number + 1}:
-            number = untried[len(untried) // 4 if len(skipped) % 2 else -1 - len(untried) // 4]
-        verdict = judge(number)
-        if verdict is None:
-            skipped.add(number)
-        elif verdict:
-            good = number
+        if self.skipped & {number - 1, number + 1}:
+            quarter = len(untried) // 4
+            return untried[quarter if len(self.skipped) % 2 else -1 - quarter]
+        return number
+
+    def note(self, number: int, has_fault: bool | None) -> None:
+        if has_fault is None:
+            self.skipped.add(number)
+        elif has_fault:
+            self.bad = number
         else:
-            bad = number
-    return list(range(good + 1, bad + 1))
+            self.good = number
 
 
 @dataclass
@@ -55,33 +66,30 @@ def blame(
     run: Run,
     name: str,
     faults: Collection[Fault],
-    faults_at: Callable[[Runtime, int], Mapping[Fault, bool]],
+    faults_at: Callable[[Runtime, int, list[Fault]], Mapping[Fault, bool]],
+    likely: Mapping[Fault, Collection[int]] | None = None,
 ) -> Blame[Fault]:
     """Bisect the `faults` of the whole series, in the scratch tree `name`.
 
-    `faults_at` is given the series up to a patch, built, and that patch's number. It says of each
-    fault whether it is there, and leaves out those for which it cannot tell.
+    `faults_at` is given the series up to a patch, built, that patch's number, and the faults to
+    look for. It says of each whether it is there, and leaves out those for which it cannot tell.
     """
     history = run.snapshot.history
-    found = Blame[Fault]({}, {})
-    path = run.project.work / "trees" / name
-    with scratch.tree(run.snapshot.repo, path, keep=True) as tree:
-
-        @cache
-        def tried(number: int) -> Mapping[Fault, bool]:
+    searches = {fault: Bisection(len(history), (likely or {}).get(fault, ())) for fault in faults}
+    errors = {}
+    with scratch.tree(run.snapshot.repo, run.project.work / "trees" / name, keep=True) as tree:
+        while number := next(filter(None, map(Bisection.next_patch, searches.values())), None):
+            wanted = [fault for fault, one in searches.items() if one.good < number < one.bad]
+            there: Mapping[Fault, bool] = {}
             try:
                 with console.progress(f"Trying the series up to patch {number}"):
                     scratch.switch(tree, history[number - 1])
-                    return faults_at(backends.build(run.pin, tree, run.patched.choice), number)
+                    built = backends.build(run.pin, tree, run.patched.choice)
+                    there = faults_at(built, number, wanted)
             except UsageError:
                 raise
             except SeriesError as error:
-                found.errors[number] = error
-                return {}
-
-        def is_good(fault: Fault, number: int) -> bool | None:
-            return not tried(number)[fault] if fault in tried(number) else None
-
-        for fault in faults:
-            found.suspects[fault] = search(len(history), partial(is_good, fault))
-    return found
+                errors[number] = error
+            for fault in wanted:
+                searches[fault].note(number, there.get(fault))
+    return Blame({fault: one.suspects for fault, one in searches.items()}, errors)

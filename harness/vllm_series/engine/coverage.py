@@ -1,8 +1,12 @@
-"""Recording which new statements run, and sharing them out among the patches."""
+"""Recording which of each patch's functions and statements run, and in which step.
+
+Instrumented bytecode sets bytes in one file. It has a byte for each changed function, then another
+for each that says that a test which passed ran it, and then one for each new statement.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,36 +16,119 @@ import msgspec
 
 from vllm_series import injected
 from vllm_series.build.runtime import Runtime
+from vllm_series.engine import saved
 from vllm_series.engine.report.results import Reach
-from vllm_series.pysource import source, statements
+from vllm_series.pysource import functions, source, statements
 from vllm_series.pysource.statements import Statement
 from vllm_series.system import files, process
 from vllm_series.system.git import Git
 
 # It names the folder in which a process records. injected/warm_parent.py knows it too.
 VARIABLE = "SERIES_REACHED"
-
 _FOLDER = "reached"
-_SCRIPT = injected.FOLDER / "instrument.py"
+
+
+def hits_of(runtime: Runtime) -> tuple[str, int]:
+    """Return the file in which a runtime records, if any, and the number of functions in it."""
+    if not (folder := runtime.testing.variables.get(VARIABLE)):
+        return "", 0
+    return f"{folder}/hits", int(Path(folder, "functions").read_text())
+
+
+def keep_only_passed(runtime: Runtime) -> None:
+    """After pytest, forget the functions that only tests which did not pass have run."""
+    hits, count = hits_of(runtime)
+    if count:
+        with Path(hits).open("r+b") as stream:
+            stream.write(bytes(count))
+
+
+@dataclass(frozen=True)
+class ChangedFunction:
+    path: str
+    name: str
+    # Where it is in the whole series; 0 for a module's own code. None if it cannot be instrumented.
+    line: int | None
+    patches: frozenset[int]
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """`tree` is a scratch tree that holds `tip`."""
+    """`tree` is a scratch tree that holds the last commit of `history`."""
 
     tree: Git
     base: str
-    tip: str
+    history: Sequence[str]
+    # A key for the harness's own code. With none, nothing is saved.
+    harness: str
+
+    @property
+    def _tip(self) -> str:
+        return self.history[-1] if self.history else self.base
+
+    def _changed_by(self, old: str, new: str) -> list[tuple[str, str]]:
+        def find() -> list[tuple[str, str]]:
+            paths = list(filter(source.in_package, self.tree.changed(old, new)))
+            found = [
+                (path, name)
+                for path in paths
+                for name in sorted(
+                    functions.changed(self.tree.read(old, path), self.tree.read(new, path))
+                )
+            ]
+            # Importing a module says little, so it counts only if the patch changes no function.
+            return [pair for pair in found if pair[1] != functions.MODULE] or found
+
+        if not self.harness:
+            return find()
+        key = files.digest(
+            self.harness, self.tree("diff-tree", "-r", old, new, "--", source.PACKAGE)
+        )
+        kind = list[tuple[str, str]]
+        return saved.Store().get("changed-functions", key, kind, find, worth_keeping=bool)[0]
 
     @cached_property
-    def _new(self) -> dict[str, list[Statement]]:
-        found = {}
-        changed = self.tree.changed(self.base, self.tip, "--diff-filter=d")
+    def functions(self) -> list[ChangedFunction]:
+        """Each function that a patch changes, unless a later patch takes it away."""
+        patches: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        pairs = zip([self.base, *self.history], self.history, strict=False)
+        for number, (old, new) in enumerate(pairs, start=1):
+            for path, name in self._changed_by(old, new):
+                patches[path][name].add(number)
+        found = []
+        for path, names in patches.items():
+            text = self.tree.read(self._tip, path)
+            there = functions.by_name(source.parse(text))
+            for name, numbers in names.items():
+                if name in there:
+                    line = None if statements.is_never_traced(there[name]) else there[name].lineno
+                    found.append(ChangedFunction(path, name, line, frozenset(numbers)))
+                elif name == functions.MODULE and text is not None:
+                    found.append(ChangedFunction(path, name, 0, frozenset(numbers)))
+        return found
+
+    def patches_of(self, reached: Sequence[int]) -> set[int]:
+        return {number for index in reached for number in self.functions[index].patches}
+
+    @cached_property
+    def _statements(self) -> dict[str, dict[Statement, int]]:
+        """The new statements of each file, each with the place of its byte."""
+        found: dict[str, dict[Statement, int]] = defaultdict(dict)
+        place = 2 * len(self.functions)
+        changed = self.tree.changed(self.base, self._tip, "--diff-filter=d")
         for path in filter(source.in_package, changed):
-            added = source.changed_lines(self.tree, self.base, self.tip, path)[1]
-            module = source.parse(self.tree.read(self.tip, path))
-            found[path] = [one for one in statements.of(module) if not added.isdisjoint(one.lines)]
-        return {path: new for path, new in found.items() if new}
+            added = source.changed_lines(self.tree, self.base, self._tip, path)[1]
+            by_line: dict[int, int] = {}
+            for one in statements.of(source.parse(self.tree.read(self._tip, path))):
+                if not added.isdisjoint(one.lines):
+                    found[path][one] = by_line.setdefault(one.first, place)
+                    place += 1
+        return dict(found)
+
+    @cached_property
+    def _size(self) -> int:
+        places = (place for own in self._statements.values() for place in own.values())
+        return max(places, default=2 * len(self.functions)) + 1
 
     def install(self, runtime: Runtime) -> None:
         """Write the changed files' bytecode. For a GPU it is plain, as torch compiles from it."""
@@ -55,49 +142,91 @@ class Coverage:
         self.install(runtime)
 
     def _compile(self, runtime: Runtime, *, plain: bool) -> None:
-        job = [
-            {
-                "path": f"{runtime.tree}/{path}",
-                "name": files.digest(path),
-                "lines": [] if plain else [one.first for one in new],
-            }
-            for path, new in self._new.items()
-        ]
-        text = msgspec.json.encode({"variable": VARIABLE, "files": job})
-        process.run([runtime.python, _SCRIPT], env=runtime.test_environ(), stdin=text)
+        marks: dict[str, dict[str, dict[int, int]]] = {
+            path: {"statements": {}, "functions": {}}
+            for path in (*self._statements, *(one.path for one in self.functions))
+        }
+        if not plain:
+            for path, own in self._statements.items():
+                marks[path]["statements"] = {one.first: place for one, place in own.items()}
+            for index, one in enumerate(self.functions):
+                if one.line is not None:
+                    marks[one.path]["functions"][one.line] = index
+        job = [{"path": f"{runtime.tree}/{path}", **own} for path, own in marks.items()]
+        # A kept tree can hold bytecode that an earlier series had instrumented.
+        listing = self.tree.path / ".git" / "vllm-series-instrumented"
+        earlier = listing.read_text().splitlines() if listing.exists() else []
+        stale = [f"{runtime.tree}/{path}" for path in earlier if path not in marks]
+        files.write(listing, "\n".join(dict.fromkeys([*earlier, *marks])))
+        settings = {"variable": VARIABLE, "size": self._size, "files": job, "stale": stale}
+        text = msgspec.json.encode(settings)
+        script = injected.FOLDER / "instrument.py"
+        process.run([runtime.python, script], env=runtime.test_environ(), stdin=text)
+        files.write(listing, "\n".join(marks))
 
     def recording(self, runtime: Runtime, logs: Path) -> Runtime:
         """Return a copy whose processes record into a step's `logs`, which are saved with it."""
-        for path, new in self._new.items():
-            empty = bytes(max(one.first for one in new) + 1)
-            files.write(logs / _FOLDER / files.digest(path), empty)
+        files.write(logs / _FOLDER / "hits", bytes(self._size))
+        files.write(logs / _FOLDER / "functions", str(len(self.functions)))
         return runtime.with_variables({VARIABLE: str(logs / _FOLDER)})
+
+    @property
+    def key(self) -> str:
+        """A key for the layout of the file. Two series with the same tree can differ in it."""
+        return files.digest(repr([(one.path, one.name) for one in self.functions]))
 
     def _authors(self, path: str) -> dict[int, str]:
         """Return the commit that last changed each line."""
-        text = self.tree("blame", "--porcelain", f"{self.base}..{self.tip}", "--", path)
+        text = self.tree("blame", "--porcelain", f"{self.base}..{self._tip}", "--", path)
         headers = re.findall(r"(?m)^([0-9a-f]{40}) \d+ (\d+)", text)
         return {int(line): commit for commit, line in headers}
 
-    def by_patch(self, history: Sequence[str], logs: Path) -> dict[int, Reach]:
-        """Add up what all the steps under `logs` recorded, for each commit by its number."""
-        numbers = {commit: number for number, commit in enumerate(history, start=1)}
-        owned: dict[int, list[tuple[str, Statement, bool]]] = defaultdict(list)
-        blamed = process.in_parallel(self._authors, self._new, process.cores())
-        for (path, new), authors in zip(self._new.items(), blamed, strict=True):
-            records = [r.read_bytes() for r in logs.glob(f"*/{_FOLDER}/{files.digest(path)}")]
-            for one in new:
-                ran = any(record[one.first] for record in records)
+    def _statements_by_patch(
+        self, records: Sequence[bytes]
+    ) -> dict[int, list[tuple[str, int, bool]]]:
+        numbers = {commit: number for number, commit in enumerate(self.history, start=1)}
+        owned = defaultdict(list)
+        blamed = process.in_parallel(self._authors, self._statements, process.cores())
+        for (path, own), authors in zip(self._statements.items(), blamed, strict=True):
+            for one, place in own.items():
+                ran = any(record[place] for record in records)
                 for commit in {authors.get(line, "") for line in one.lines} & numbers.keys():
-                    owned[numbers[commit]].append((path, one, ran))
-        return {number: _reach(own) for number, own in owned.items()}
+                    owned[numbers[commit]].append((path, one.first, ran))
+        return owned
 
-
-def _reach(own: Sequence[tuple[str, Statement, bool]]) -> Reach:
-    missed: dict[str, list[int]] = defaultdict(list)
-    for path, one, ran in own:
-        if not ran:
-            missed[path].append(one.first)
-    everywhere = [ran for _, _, ran in own]
-    in_functions = [ran for _, one, ran in own if one.in_function]
-    return Reach(len(own), sum(everywhere), any(in_functions or everywhere), dict(missed))
+    def by_patch(self, logs: Mapping[str, Path]) -> dict[int, Reach]:
+        """Add up what was recorded, for each patch. `logs` has each step's folder, by its name."""
+        records = {
+            name: [path.read_bytes() for path in folder.glob(f"**/{_FOLDER}/hits")]
+            for name, folder in logs.items()
+        }
+        count = len(self.functions)
+        steps = [
+            [name for name, own in records.items() if any(r[n] or r[count + n] for r in own)]
+            for n in range(count)
+        ]
+        owned = self._statements_by_patch([record for own in records.values() for record in own])
+        found = {}
+        for number in range(1, len(self.history) + 1):
+            own = [
+                (one, by)
+                for one, by in zip(self.functions, steps, strict=True)
+                if number in one.patches
+            ]
+            if not own:
+                continue
+            missed = defaultdict(list)
+            for path, line, ran in owned[number]:
+                if not ran:
+                    missed[path].append(line)
+            ran_by = [name for name in records if any(name in by for _, by in own)]
+            found[number] = Reach(
+                statements=len(owned[number]),
+                executed=sum(ran for _, _, ran in owned[number]),
+                reached=bool(ran_by),
+                missed=dict(missed),
+                functions=len(own),
+                missed_functions=[f"{one.path}: {one.name}" for one, by in own if not by],
+                ran_by=ran_by,
+            )
+        return found

@@ -48,7 +48,7 @@ class Inputs:
         self._lock = threading.RLock()
         self._models: dict[str, Path] = {}
         # A download is slow, so it has a lock of its own.
-        self._fetching = threading.Lock()
+        self.fetching = threading.RLock()
 
     def watch(
         self, name: str, roots: Sequence[Path], wanted: Callable[[str], bool] = lambda _: True
@@ -80,7 +80,7 @@ class Inputs:
 
     def model(self, name: str) -> Path:
         """Return this run's copy of a model. The Hub is asked once, so all steps get one commit."""
-        with self._fetching:
+        with self.fetching:
             if name not in self._models:
                 self._models[name] = models.fetch(name)
         return self.copy(self._models[name], name)

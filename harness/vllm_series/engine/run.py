@@ -1,10 +1,14 @@
 """What the steps of one run share: the snapshot of its inputs, and the trees built from it."""
 
+import itertools
+import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,7 +17,7 @@ from vllm_series.build.runtime import BackendChoice, Runtime
 from vllm_series.engine import cache_key, saved
 from vllm_series.engine.coverage import Coverage
 from vllm_series.engine.inputs import Inputs
-from vllm_series.engine.report.results import Report
+from vllm_series.engine.report.results import Report, Step
 from vllm_series.pins.pin import Engine, Pin
 from vllm_series.pins.project import Project
 from vllm_series.pysource.own_tests import own_tests
@@ -45,6 +49,11 @@ class Snapshot:
         return [*ids, self.tip.id] if self.has_uncommitted else ids
 
     @property
+    def changes(self) -> list[tuple[str, str]]:
+        """For each commit in `history`, the one before it, and itself."""
+        return list(itertools.pairwise([self.base, *self.history]))
+
+    @property
     def subjects(self) -> list[str]:
         """The subject of each commit in `history`."""
         subjects = [commit.subject for commit in self.commits]
@@ -73,6 +82,13 @@ class Run:
     stack: ExitStack
     # While steps run side by side, the folder of the slots that they share.
     slots: str = ""
+    # The steps in the order in which they ended, for the report of a run that is interrupted.
+    finished: list[Step] = field(default_factory=list)
+    # For each patch, how many tests passed that name a kernel or a data file which it changes.
+    naming_tests: dict[int, int] = field(default_factory=dict)
+    # What several steps need, and only one should make, by its type.
+    shared: dict[type, Any] = field(default_factory=dict)
+    after_each_step: Callable[[], None] = lambda: None
 
     @property
     def pin(self) -> Pin:
@@ -102,17 +118,26 @@ class Run:
 
     @cached_property
     def coverage(self) -> Coverage:
-        return Coverage(self.snapshot.repo, self.snapshot.base, self.snapshot.tip.id)
+        series = self.snapshot
+        return Coverage(series.repo, series.base, series.history, cache_key.harness(self.inputs))
+
+    @cached_property
+    def release(self) -> Git:
+        repo = apply.unpatched(self.snapshot.checkout)
+        self._guard(repo)
+        return repo
 
     @cached_property
     def unpatched(self) -> Runtime:
-        repo = apply.unpatched(self.snapshot.checkout)
-        self._guard(repo)
-        return backends.build(self.pin, repo, self.patched.choice)
+        return backends.build(self.pin, self.release, self.patched.choice)
 
     @cached_property
     def cache_key(self) -> str:
         return cache_key.key(self.inputs, self.pin, self.patched)
+
+    def hash_packages(self) -> str:
+        """Do so before any test has used them. Return the cache key."""
+        return self.cache_key
 
     def build_both_trees(self) -> tuple[Runtime, str]:
         """Build the release too, and hash the packages, before any step starts a thread.
@@ -131,6 +156,9 @@ class Run:
         if self.report.rehearsal:
             return gpu.visible(gpu.FAKE_PROGRAM)[0]
         return next(iter(gpu.visible()), None) if self.patched.device == "cuda" else None
+
+    def logs_of(self, step: str) -> Path:
+        return self.logs / re.sub(r"[^\w.-]+", "-", step)
 
     def sharing(self, runtime: Runtime) -> Runtime:
         """Return a copy whose workers wait for the slots that the steps share."""

@@ -6,7 +6,7 @@ On a GPU, or with room for only one server, the steps run one by one.
 """
 
 import itertools
-import re
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.build.runtime import BackendChoice
-from vllm_series.engine import cache_key, saved
+from vllm_series.engine import cache_key, saved, untested
 from vllm_series.engine.inputs import Inputs
 from vllm_series.engine.report import results
 from vllm_series.engine.report.results import Report, Status, Step
@@ -34,9 +34,10 @@ def _result(run: Run, spec: StepSpec, logs: Path) -> tuple[Step, str]:
         return spec.run(run, logs), ""
     common = run.cache_key if spec.runs_vllm else cache_key.harness(run.inputs)
     subject = (spec.name, run.snapshot.tip.tree) if spec.whole_series else ()
+    layout = run.coverage.key if spec.runs_vllm and spec.whole_series else ""
     return run.store.get(
         spec.result.__name__,
-        files.digest(*subject, common, *spec.inputs(run, logs)),
+        files.digest(*subject, common, layout, *spec.inputs(run, logs)),
         spec.result,
         partial(spec.run, run, logs),
         worth_keeping=lambda found: found.is_ok,
@@ -46,7 +47,7 @@ def _result(run: Run, spec: StepSpec, logs: Path) -> tuple[Step, str]:
 
 def _perform(run: Run, spec: StepSpec) -> Step:
     started = time.monotonic()
-    logs = run.logs / re.sub(r"[^\w.-]+", "-", spec.name)
+    logs = run.logs_of(spec.name)
     step = spec.result()
     try:
         found, date = _result(run, spec, logs)
@@ -60,13 +61,24 @@ def _perform(run: Run, spec: StepSpec) -> Step:
         step.error = results.Error(str(error), error.hint, isinstance(error, UsageError))
     step.name = spec.name
     step.seconds = round(time.monotonic() - started, 1)
+    if not step.is_ok:  # A full disk makes anything fail, and is no fault of the series.
+        files.require_room(run.logs, Path(tempfile.gettempdir()))
+    if step.status == Status.FAILED and spec.whole_series:
+        first = (f"\n  {case.id}" for case in results.failures(step.cases)[:3])
+        console.say(f"FAILED so far: {step.name}: {step.summary}{''.join(first)}")
+    run.finished.append(step)
+    run.after_each_step()
     return step
 
 
 def _side_by_side(run: Run, specs: Sequence[StepSpec]) -> list[Step]:
     """Start the steps together, so that no core waits for the end of one."""
     with slots.provide(run.patched.capacity()) as run.slots:
-        steps = process.in_parallel(partial(_perform, run), specs, len(specs))
+        try:
+            steps = process.in_parallel(partial(_perform, run), specs, len(specs))
+        except BaseException:
+            run.after_each_step = lambda: None  # The steps that now fail do so for that alone.
+            raise
     run.slots = ""
     return steps
 
@@ -93,16 +105,25 @@ def conclude(run: Run) -> Report:
     if changed := run.inputs.changed():
         why = f"{console.some(changed)} changed during the run"
         report.steps.append(Step("same files throughout", Status.INCONCLUSIVE, why))
-    report.passed = all(step.is_ok for step in report.steps)
-    report.inputs = dict(sorted(run.inputs.keys.items()))
-    report.unhashable = list(dict.fromkeys(run.inputs.unhashable))
     for row in report.patches:
         row.blamed = [c for step in report.steps for c in step.cases if c.patch == row.number]
-    if any(step.tests_patches for step in report.steps) and not run.patched.on_gpu:
-        found = run.coverage.by_patch(run.snapshot.history, run.logs)
-        for row in report.patches:
-            row.reach = found.get(row.number)
+    if any(step.tests_patches for step in report.steps) and not report.quick:
+        gap = untested.judge(run, {step.name: run.logs_of(step.name) for step in report.steps})
+        if gap and all(step.is_ok for step in report.steps):
+            report.steps.append(gap)
+            report.incomplete = True
+    report.passed = all(step.is_ok for step in report.steps) and not report.quick
+    report.inputs = dict(sorted(run.inputs.keys.items()))
+    report.unhashable = list(dict.fromkeys(run.inputs.unhashable))
     return report
+
+
+def so_far(run: Run, specs: Sequence[StepSpec]) -> Report:
+    """Return the report of a run that has not ended, with its other steps marked as not run."""
+    done = {step.name: step for step in run.finished}
+    expected = (spec for spec in specs if spec.name in done or spec.is_wanted is StepSpec.is_wanted)
+    steps = [done.get(s.name) or s.result(s.name, summary="interrupted") for s in expected]
+    return replace(run.report, steps=steps, interrupted=True)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """A script for vLLM's environment. It reads engine/coverage.py's job from standard input.
 
 It writes each file's bytecode where Python looks for it, with one more statement before each
-chosen one. That statement sets a byte in a file that all of a step's processes share. The source
+chosen one, and at the start of each chosen function.
+That statement sets a byte in a file that all of a step's processes share. The source
 stays as it is, and a process that is killed loses nothing.
 """
 
@@ -14,13 +15,14 @@ import marshal
 import struct
 import sys
 from pathlib import Path
+from typing import Any
 
 _HITS = "__series_hits__"
 _OPEN_HITS = """
 def __series_open__():
     import mmap, os
     try:
-        with open(os.path.join(os.environ[{variable!r}], {name!r}), "r+b") as stream:
+        with open(os.path.join(os.environ[{variable!r}], "hits"), "r+b") as stream:
             return mmap.mmap(stream.fileno(), {size})
     except (KeyError, OSError, ValueError):
         return bytearray({size})
@@ -36,17 +38,31 @@ def _statements_at(text: str, line: int) -> list[ast.stmt]:
     return module.body
 
 
-def _mark(module: ast.Module, lines: set[int]) -> None:
+def _hit(index: int, line: int) -> list[ast.stmt]:
+    return _statements_at(f"{_HITS}[{index}] = 1", line)
+
+
+def _after_docstring(block: list[ast.stmt]) -> int:
+    return next((index for index, node in enumerate(block) if not _must_lead(node)), len(block))
+
+
+def _mark(module: ast.Module, statements: dict[str, int], functions: dict[str, int]) -> None:
+    """Both tables give a byte's place by a line's number. Line 0 is the module itself."""
     for node in list(ast.walk(module)):
         for field in ("body", "orelse", "finalbody"):
             if isinstance(block := getattr(node, field, None), list):
                 marked = []
                 for statement in block:
-                    if statement.lineno in lines and not _must_lead(statement):
-                        line = statement.lineno
-                        marked += _statements_at(f"{_HITS}[{line}] = 1", line)
+                    line = statement.lineno
+                    if str(line) in statements and not _must_lead(statement):
+                        marked += _hit(statements[str(line)], line)
                     marked.append(statement)
                 block[:] = marked
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)):
+            line = getattr(node, "lineno", 0)
+            if str(line) in functions:
+                start = _after_docstring(node.body)
+                node.body[start:start] = _hit(functions[str(line)], line or 1)
 
 
 def _must_lead(node: ast.stmt) -> bool:
@@ -56,12 +72,12 @@ def _must_lead(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def _write_bytecode(path: Path, lines: list[int], variable: str, name: str) -> None:
+def _write_bytecode(file: dict[str, Any], opening: str) -> None:
+    path = Path(file["path"])
     module = ast.parse(path.read_bytes())
-    if lines:
-        _mark(module, set(lines))
-        start = next(index for index, node in enumerate(module.body) if not _must_lead(node))
-        opening = _OPEN_HITS.format(variable=variable, name=name, size=max(lines) + 1, hits=_HITS)
+    if file["statements"] or file["functions"]:
+        _mark(module, file["statements"], file["functions"])
+        start = _after_docstring(module.body)
         module.body[start:start] = _statements_at(opening, 1)
     code = compile(module, str(path), "exec", dont_inherit=True)
     source = path.stat()
@@ -75,8 +91,11 @@ def _write_bytecode(path: Path, lines: list[int], variable: str, name: str) -> N
 
 def main() -> None:
     job = json.loads(sys.stdin.buffer.read())
+    opening = _OPEN_HITS.format(variable=job["variable"], size=job["size"], hits=_HITS)
+    for path in job["stale"]:
+        Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
     for file in job["files"]:
-        _write_bytecode(Path(file["path"]), file["lines"], job["variable"], file["name"])
+        _write_bytecode(file, opening)
 
 
 if __name__ == "__main__":

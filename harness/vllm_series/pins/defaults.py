@@ -31,11 +31,35 @@ class NewPin(Strict, frozen=True):
 
 
 class Budget(Strict, frozen=True):
-    """Limits on upstream's tests, in seconds. For the first two, 0 is no limit."""
-
+    # Older files have these two keys, which nothing reads.
     seconds: float = 0
     per_file: float = 0
+    # The backstop for one test. Time spent waiting for a core does not count.
     per_test: float = 0
+
+
+class Sampling(Strict, frozen=True):
+    """Which tests of one file are run."""
+
+    # Each function runs with its first few parameters, or more if it names or runs changed code.
+    first_parameters: int = 2
+    parameters: int = 16
+    # After this many tests in a row that run no changed code, only those that name it are run.
+    misses: int = 24
+    # The most tests of a file, apart from those that name changed code.
+    tests: int = 120
+
+
+class EachPatch(Strict, frozen=True):
+    """How far down its own ranking of the test files each patch goes."""
+
+    # It stops once this many files have a passing test that runs its changed code,
+    files: int = 5
+    # or once `fewest_files` have, with this many such tests among them,
+    fewest_files: int = 3
+    tests: int = 60
+    # or at the latest after this many files.
+    most_files: int = 16
 
 
 class UpstreamTests(Strict, frozen=True):
@@ -47,6 +71,13 @@ class UpstreamTests(Strict, frozen=True):
     stand_ins: dict[str, dict[str, object]] = {}
     # For some of those, how many of the model's tokens to keep.
     vocabularies: dict[str, int] = {}
+    each_patch: EachPatch = EachPatch()
+    # A patch that brings tests of its own leans less on upstream's.
+    each_patch_with_tests: EachPatch = EachPatch(files=2, fewest_files=1, tests=15, most_files=2)
+    each_file: Sampling = Sampling()
+    # How many files `check --quick` runs, and how much of each.
+    quick_files: int = 3
+    quick_file: Sampling = Sampling(first_parameters=1, parameters=6, misses=8, tests=30)
 
 
 class BenchDefaults(Strict, frozen=True):

@@ -148,6 +148,8 @@ class Unit(Strict, frozen=True):
     gpu: list[str] = []
     unavailable: dict[str, str] = {}
     needs: dict[str, Needs] = {}
+    # Upstream's tests that the series deletes, each with the reason.
+    removed: dict[str, str] = {}
     # Those of `upstream` that any tokenizer and config will do for. On a CPU they get stand-ins.
     with_stand_ins: list[str] = []
 
@@ -231,6 +233,8 @@ class Config(Strict, frozen=True):
     perf: Perf = Perf()
     # For each file in the pin's folder that holds an RFC, the slugs of the patches that need it.
     rfcs: dict[str, list[str]] = {}
+    # The patches that nothing here can test, by their slugs, each with the reason.
+    untested: dict[str, Annotated[str, Meta(min_length=1)]] = {}
 
     def __post_init__(self) -> None:
         if (self.sdist is None) == (self.git is None):

@@ -1,18 +1,18 @@
 """Evidence for the exact tree that is submitted. What cannot be had is marked missing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_series.build import backends
-from vllm_series.build.runtime import BackendChoice
+from vllm_series.build.runtime import BackendChoice, Runtime
 from vllm_series.checks import pipeline
 from vllm_series.checks.accuracy.result import Accuracy, AccuracyStep
 from vllm_series.checks.prove import lint, proof
 from vllm_series.checks.speed.result import Speed, SpeedStep
-from vllm_series.checks.upstream.one_change import ChangeTester
-from vllm_series.checks.upstream.setup import UpstreamSetup
-from vllm_series.checks.upstream.trial import Tried
-from vllm_series.engine import cache_key
+from vllm_series.checks.upstream import one_change
+from vllm_series.checks.upstream.search import Tried
 from vllm_series.engine.inputs import Inputs
 from vllm_series.engine.report import results
 from vllm_series.engine.report.results import Case, PatchResult, Status
@@ -21,10 +21,10 @@ from vllm_series.pr.branch import GENERATED
 from vllm_series.pysource.own_tests import own_tests
 from vllm_series.series.checkout.state import Checkout
 from vllm_series.serving.warm import Pool
-from vllm_series.system import console, files, process
+from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
-from vllm_series.testing import listed
+from vllm_series.testing.sandbox import Sandbox
 
 
 @dataclass
@@ -56,6 +56,12 @@ class Collector:
     unbuildable: str = ""
     _tested: dict[str, list[Case]] = field(default_factory=dict)
 
+    @contextmanager
+    def _sandbox(self, built: Runtime) -> Iterator[Sandbox]:
+        project = self.checkout.project
+        with Pool(self.logs) as pool:
+            yield Sandbox.of(project, built, Inputs(project.work / "inputs"), pool)
+
     def failing_test(self) -> str:
         """The first of the branch's own tests to fail on the tree; none if they cannot run."""
         pin = self.checkout.project.pin
@@ -68,11 +74,10 @@ class Collector:
                 self.unbuildable = str(error).partition("\n")[0]
                 console.warn(f"no test can be run on this tree: {error}")
                 return ""
-            with console.progress(
-                f"Testing {console.count(len(tests), 'test')} on a candidate branch"
-            ):
+            title = f"Testing {console.count(len(tests), 'test')} on a candidate branch"
+            with console.progress(title), self._sandbox(built) as sandbox:
                 log = self.logs / "candidate.log"
-                self._tested[content] = listed.run(pin, built, tests, log, gpu=built.on_gpu)
+                self._tested[content] = proof.run_own(sandbox, built, tests, log)
         failed = [case for case in self._tested.get(content, []) if case.outcome == Status.FAILED]
         return f"{failed[0].id} fails ({results.error_line(failed[0])[:120]})" if failed else ""
 
@@ -88,11 +93,10 @@ class Collector:
         found.no_tests = self.unbuildable or ("" if found.tests else "the branch has no tests")
         if not found.no_tests:
             title = "Running the tests without and with the branch"
-            with console.progress(title), Pool(self.logs) as pool:
-                proof.run_tests(found.proof, pin, self.backend, self.tree, self.logs, pool)
-            output = process.read_log(log) if (log := self.logs / "after.log").exists() else ""
-            summaries = [line for line in output.splitlines() if line.startswith("=")]
-            found.summary = summaries[-1].strip("= ") if summaries else ""
+            built = backends.build(pin, self.tree, self.backend)
+            with console.progress(title), self._sandbox(built) as sandbox:
+                proof.run_tests(found.proof, sandbox, self.backend, self.tree, self.logs)
+            found.summary = results.tally(found.proof.after) if found.proof.after else ""
         if not (self.unbuildable or found.proof.flaws or found.proof.docs_only):
             found.proof.upstream = self._upstream_tests(tip.id)
         with files.temporary() as scratch:
@@ -119,14 +123,9 @@ class Collector:
         except SeriesError as error:
             console.warn(f"upstream's tests cannot be run on this tree: {error}")
             return None
-        setup = UpstreamSetup(project, built.on_gpu, list_runs_anyway=False)
-        inputs = Inputs(project.work / "inputs")
-        key = cache_key.key(inputs, project.pin, built)
-        logs = self.logs / "upstream"
-        with console.progress("Upstream's tests"), Pool(logs) as pool:
-            budget = setup.budget(thorough=False)
-            tester = ChangeTester(setup, budget, built.choice, inputs, inputs.store(), key, pool)
-            return tester.run(self.tree, self.target, tip, logs)
+        with console.progress("Upstream's tests"), self._sandbox(built) as sandbox:
+            logs = self.logs / "upstream"
+            return one_change.run(sandbox, built.choice, self.tree, self.target, tip, logs)
 
     def _accuracy(self, tree: str) -> list[Accuracy]:
         """The last report's, only if that run was on this very tree."""

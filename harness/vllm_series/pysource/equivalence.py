@@ -1,13 +1,14 @@
 """Telling a change of wording from a change of code."""
 
 import ast
+import copy
 import re
 from pathlib import PurePosixPath
 
 from vllm_series.pysource.source import parse_strictly
 from vllm_series.system.git import decode
 
-_C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".rs")
+C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inl", ".rs")
 _C_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*")', re.DOTALL)
 _TYPING_MODULES = ("typing", "typing_extensions", "collections.abc")
 _Import = ast.Import | ast.ImportFrom
@@ -70,7 +71,7 @@ def same_code(path: str, first: bytes, second: bytes, *, ignore_types: bool = Fa
     With `ignore_types`, they may also differ in annotations, and `second` may lack unused imports.
     """
     suffix = PurePosixPath(path).suffix
-    if suffix in _C_LIKE:
+    if suffix in C_LIKE:
         one, other = (_C_COMMENT_OR_STRING.sub(r"\1", decode(x)).split() for x in (first, second))
         return one == other
     if suffix not in (".py", ".pyi"):
@@ -95,3 +96,9 @@ def _drop_imports(tree: ast.Module, names: set[str]) -> None:
         if isinstance(node, _Import):
             node.names = [alias for alias in node.names if _bound(alias) not in names]
     tree.body = [node for node in tree.body if not isinstance(node, _Import) or node.names]
+
+
+def code_of(node: ast.stmt) -> str:
+    """Return a text that is the same for two statements that differ only in their wording."""
+    stripped = _WithoutWording().visit(copy.deepcopy(node))
+    return ast.dump(stripped) if stripped else ""

@@ -28,7 +28,7 @@ def _does_something(node: ast.stmt) -> bool:
     return True
 
 
-def _is_never_traced(node: ast.AST) -> bool:
+def is_never_traced(node: ast.AST) -> bool:
     if isinstance(node, source.Function):
         return any(_COMPILED.search(ast.unparse(one)) for one in node.decorator_list)
     return isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
@@ -36,7 +36,7 @@ def _is_never_traced(node: ast.AST) -> bool:
 
 def of(node: ast.AST, *, in_function: bool = False) -> Iterator[Statement]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.expr) or _is_never_traced(child):
+        if isinstance(child, ast.expr) or is_never_traced(child):
             continue
         if isinstance(child, ast.stmt) and _does_something(child):
             inner = [part.lineno for part in getattr(child, "body", ())]

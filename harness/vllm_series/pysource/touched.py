@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vllm_series.pysource import source
+from vllm_series.pysource import equivalence, source
 from vllm_series.pysource.package import Sources
 from vllm_series.system.git import Git
 
@@ -52,7 +52,7 @@ def by_change(repo: Git, old: str, new: str) -> list[Symbol]:
     """Return what the change touches in the package, less what it adds: no old test knows that."""
     found: list[Symbol] = []
     for path in repo.changed(old, new, "--diff-filter=a"):
-        if not path.startswith(f"{source.PACKAGE}/"):
+        if not path.startswith(f"{source.PACKAGE}/") or equivalence.is_documentation(path):
             continue
         sides = [list(_symbols(path, source.parse(repo.read(at, path)))) for at in (old, new)]
         known = {symbol for symbol, _ in sides[0]}

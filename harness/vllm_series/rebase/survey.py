@@ -221,7 +221,7 @@ def by_behaviour(
     from vllm_series.engine.report import results
     from vllm_series.engine.report.results import Status
     from vllm_series.serving.warm import Pool
-    from vllm_series.testing import pytest_run
+    from vllm_series.testing.results import belongs_to
 
     named = {
         v.commit: trailers.live_cases(repo.commits("-1", v.commit)[0].message) for v in verdicts
@@ -238,9 +238,7 @@ def by_behaviour(
         cause = results.error_line(cases[0]) if cases else "no test ran"
         raise SeriesError(f"no live case passes on the new release: {cause}", f"See {logs}")
     for verdict in verdicts:
-        own = [
-            c for c in cases if any(pytest_run.belongs_to(c.id, s) for s in named[verdict.commit])
-        ]
+        own = [c for c in cases if any(belongs_to(c.id, s) for s in named[verdict.commit])]
         passed = sum(case.outcome == Status.PASSED for case in own)
         verdict.behaviour = f"{passed} of {len(own)} cases pass" if own else "names no live cases"
         if own and passed == len(own):

@@ -27,6 +27,7 @@ def remove(project: Project, *, force: bool) -> Cleaned:
         apply.save_edited_base(project)
         for name in _REMADE:
             files.remove(project.work / name)
+        files.remove_abandoned()
         checkout = Checkout(project)
         work = _all_work(checkout) if checkout.exists else []
         if checkout.exists and not work:

@@ -1,9 +1,13 @@
 """File operations that a kill or a full disk cannot leave half done."""
 
 import codecs
+import errno
+import fcntl
 import hashlib
+import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
 MIB = 2**20
 GIB = 2**30
+_TEMPORARY = "vllm-series-tmp-"
 
 
 def digest(*parts: str | bytes) -> str:
@@ -92,8 +97,31 @@ def remove(path: Path) -> None:
 @contextmanager
 def temporary() -> Iterator[Path]:
     """Yield a new folder that only this user can open, and remove it afterwards."""
-    with tempfile.TemporaryDirectory(prefix="vllm-series-") as folder:
-        yield Path(folder)
+    with tempfile.TemporaryDirectory(prefix=_TEMPORARY) as folder:
+        held = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(held, fcntl.LOCK_SH)  # The system releases it if we die.
+            yield Path(folder)
+        finally:
+            os.close(held)
+
+
+def remove_abandoned() -> int:
+    """Remove the temporary folders that killed runs of this user have left. Return their number."""
+    count = 0
+    for folder in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY}????????"):
+        with suppress(OSError):  # It is in use, or it has just gone.
+            held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                found = os.fstat(held)
+                # A run locks its folder just after making it.
+                if found.st_uid == os.geteuid() and time.time() - found.st_mtime > 1:
+                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+                    count += 1
+            finally:
+                os.close(held)
+    return count
 
 
 @contextmanager
@@ -152,3 +180,10 @@ def require_disk(path: Path, gib: float, purpose: str) -> None:
             f"{purpose} needs {gib:g} GiB of free disk, and {existing(path)} has {free:.1f}",
             "Free some space, or point XDG_CACHE_HOME at a larger disk.",
         )
+
+
+def require_room(*paths: Path) -> None:
+    """Raise if a disk is full, since whatever has just been written to it may be cut short."""
+    for folder in map(existing, paths):
+        if shutil.disk_usage(folder).free < MIB:
+            raise OSError(errno.ENOSPC, f"the disk that holds {folder} is full")

@@ -1,28 +1,29 @@
-"""Stand-ins for the models whose configuration or tokenizer many of upstream's tests read.
+"""Stand-ins for the models whose configuration or tokenizer upstream's tests read.
 
-A test is only ever compared with itself on the release. So any model will do for one that passes
-there, and nothing is downloaded.
+A test is compared with itself on the release, so any model will do for one that passes there, and
+nothing is downloaded. Every Hub id that the tests name gets the test model's files. Beyond that:
+
+- one that tests/models/registry.py names gets the default config of its architecture;
+- one that a parser's test names gets the markers that the parsers look for, as tokens.
 """
 
 import json
-import shutil
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from vllm_series.engine.inputs import Inputs
 from vllm_series.pins.defaults import UpstreamTests
-from vllm_series.pins.project import Project, shipped_defaults
+from vllm_series.pysource.package import Sources
 from vllm_series.system import cache, files
 from vllm_series.system.git import Git
 
 _REVISION = "0" * 40
 _SMALL_FILES = (".json", ".jinja", ".model", ".txt")
-
-
-def are_wanted(tree: Git, names: Iterable[str]) -> bool:
-    """Whether any of the tree's tests names one of these models."""
-    patterns = [f"-e{name}" for name in names]
-    return bool(patterns) and tree.succeeds("grep", "-qF", *patterns, "--", "tests")
+_HUB_ID = re.compile(rb"""["']([A-Za-z0-9][\w.-]{1,40}/[A-Za-z0-9][\w.-]{1,80})["']""")
+_EXAMPLE = re.compile(rb'"(\w+)":\s*_HfExamplesInfo\(\s*"([\w.-]+/[\w.-]+)"')
+_MARKER = re.compile(r'"(<[^<>\s"{}\\()*+?]{2,40}>|\[/?[A-Z_]{3,30}\])"')
+_FILE = re.compile(r"\.[a-z]{2,5}$")
+_PARSERS = re.compile(r"pars(er|ing)|reasoning")
 
 
 def _keep_first_tokens(tokenizer: Path, count: int) -> None:
@@ -39,33 +40,106 @@ def _keep_first_tokens(tokenizer: Path, count: int) -> None:
     files.write(tokenizer, json.dumps(data))
 
 
-def hub(model: Path, settings: UpstreamTests) -> Path:
-    """Return a Hub cache in which each stand-in has the files of `model`, less its weights."""
-    small = [path for path in sorted(model.iterdir()) if path.suffix in _SMALL_FILES]
+def _add_markers(tokenizer: Path, markers: Iterable[str]) -> None:
+    data = json.loads(tokenizer.read_bytes()) if tokenizer.exists() else {}
+    if not isinstance(vocab := data.get("model", {}).get("vocab"), dict):
+        return
+    added = data["added_tokens"]
+    known = {*vocab, *(token["content"] for token in added)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+    new = enumerate((marker for marker in markers if marker not in known), start=len(known))
+    added += [{"id": number, "content": marker, **flags} for number, marker in new]
+    files.write(tokenizer, json.dumps(data))
+
+
+def _configs(tests: Sources, sites: Sequence[Path]) -> dict[str, dict[str, object]]:
+    """Return a config for each example of an architecture that transformers has defaults for."""
+    tables = (site / "transformers/models/auto/modeling_auto.py" for site in sites)
+    text = "".join(table.read_text() for table in tables if table.exists())
+    types = {name: kind for kind, name in reversed(re.findall(r'\("([\w-]+)", "(\w+)"\)', text))}
+    examples = _EXAMPLE.findall(tests.texts.get("tests/models/registry.py", b""))
+    return {
+        model.decode(): {"architectures": [name.decode()], "model_type": types[name.decode()]}
+        for name, model in reversed(examples)
+        if name.decode() in types
+    }
+
+
+def _models_in(text: bytes, settings: UpstreamTests) -> set[str]:
+    found = {name for name in map(bytes.decode, _HUB_ID.findall(text)) if not _FILE.search(name)}
+    return found | {name for name in settings.stand_ins if f'"{name}"'.encode() in text}
+
+
+def _markers(tree: Git) -> list[str]:
+    paths = filter(_PARSERS.search, tree.names("ls-files", "--", "vllm/*.py"))
+    texts = Sources.read(tree.path, paths).texts.values()
+    return sorted({m for text in texts for m in _MARKER.findall(text.decode(errors="replace"))})
+
+
+def _small_files(model: Path) -> list[Path]:
+    return [path for path in sorted(model.iterdir()) if path.suffix in _SMALL_FILES]
+
+
+def _add_model(hub: Path, name: str, sources: Iterable[Path], config: Mapping[str, object]) -> None:
+    repository = hub / f"models--{name.replace('/', '--')}"
+    snapshot = repository / "snapshots" / _REVISION
+    snapshot.mkdir(parents=True, exist_ok=True)
+    files.write(repository / "refs" / "main", _REVISION)
+    if config:
+        files.write(snapshot / "config.json", json.dumps(config))
+        # With no settings of its own, a multimodal model gets its architecture's processor.
+        files.write(snapshot / "preprocessor_config.json", "{}")
+    for path in sources:
+        if not (snapshot / path.name).exists():
+            (snapshot / path.name).symlink_to(f"../../../{path.relative_to(hub)}")
+
+
+def hub(
+    tree: Git,
+    sites: Sequence[Path],
+    fetch: Callable[[], Mapping[str, Path]],
+    settings: UpstreamTests,
+) -> Path:
+    """Return a Hub cache for the tests of `tree`, which run with the packages in `sites`.
+
+    The models that `fetch` gets keep their own files, less weights.
+    The first is the test model.
+    """
+    tests = Sources.under(tree, "tests")
+    named = {path: _models_in(text, settings) for path, text in tests.texts.items()}
+    if not any(named.values()):
+        return cache.entry("stand-ins", "none", lambda _: None)
+    real = fetch()
+    parsed = {name for path in filter(_PARSERS.search, named) for name in named[path]}
+    configs: dict[str, dict[str, object]] = {name: {} for own in named.values() for name in own}
+    configs |= _configs(tests, sites) | settings.stand_ins
+    markers = _markers(tree)
+    model = next(iter(real.values()))
 
     def make(folder: Path) -> None:
-        for name, config in settings.stand_ins.items():
-            repository = folder / f"models--{name.replace('/', '--')}"
-            snapshot = repository / "snapshots" / _REVISION
-            snapshot.mkdir(parents=True)
-            files.write(repository / "refs" / "main", _REVISION)
-            for path in small:
-                shutil.copyfile(path, snapshot / path.name)
-            if config:
-                files.write(snapshot / "config.json", json.dumps(config))
-            if name in settings.vocabularies:
-                _keep_first_tokens(snapshot / "tokenizer.json", settings.vocabularies[name])
+        def copy(source: Path, name: str, tokens: int = 0, more: Sequence[str] = ()) -> list[Path]:
+            own = folder / "files" / name
+            if not own.exists():
+                own.mkdir(parents=True)
+                for path in _small_files(source):
+                    files.write(own / path.name, path.read_bytes())
+                if tokens:
+                    _keep_first_tokens(own / "tokenizer.json", tokens)
+                if more:
+                    _add_markers(own / "tokenizer.json", more)
+            return sorted(own.iterdir())
 
-    wanted = repr((settings.stand_ins, settings.vocabularies))
-    key = files.digest(wanted, *(path.name + files.sha256(path) for path in small))
-    return cache.entry("stand-ins", key, make)
+        for name, source in real.items():
+            if not Path(name).exists():
+                _add_model(folder, name, copy(source, files.digest(name)), {})
+        for name in configs.keys() - real.keys():
+            is_for_parsers = name in parsed and name not in settings.vocabularies
+            tokens = settings.vocabularies.get(name, 0)
+            more = markers if is_for_parsers else []
+            _add_model(
+                folder, name, copy(model, f"{tokens}-{len(more)}", tokens, more), configs[name]
+            )
 
-
-def variables(project: Project, tree: Git, inputs: Inputs) -> dict[str, str]:
-    """Return the variables with which tests find the stand-ins, and download nothing."""
-    settings = project.defaults.upstream_tests or shipped_defaults().upstream_tests
-    assert settings
-    found = {"HF_HUB_OFFLINE": "1"}
-    if are_wanted(tree, settings.stand_ins):
-        found["HF_HUB_CACHE"] = str(hub(inputs.model(project.model), settings))
-    return found
+    contents = (f.name + files.sha256(f) for one in real.values() for f in _small_files(one))
+    wanted = (sorted(configs.items()), sorted(parsed), markers, list(real), settings)
+    return cache.entry("stand-ins", files.digest(repr(wanted), *contents), make)

@@ -7,6 +7,7 @@ import pytest
 from serving_world import SERVING_RELEASE, ServingWorld
 from vllm_series.checks import pipeline
 from vllm_series.checks.options import Options
+from vllm_series.checks.replies import replies
 from vllm_series.checks.replies import step as api
 from vllm_series.engine.report.results import failures
 
@@ -74,3 +75,18 @@ def test_a_field_that_no_probe_tests_is_named(tmp_path, eval_lock):
     world = world_with(SERVER.replace('"stop"]', '"stop", "top_q"]'), tmp_path, eval_lock)
     details = {case.id: case.detail for case in compare(world).cases}
     assert details["completions.top_q"] == "no probe tests this request field"
+
+
+def test_the_table_that_a_failure_prints_declares_it(serving):
+    serving.plant("that is out of range", "that is too low", "Reword")
+    serving.configure("\n" + compare(serving).detail.partition("\n\n")[2])
+    assert compare(serving).status == "passed"
+
+
+def test_an_id_may_differ_and_must_keep_its_form():
+    def differ(one, other):
+        return replies.differing(*(replies.flatten(200, x, with_cache=False) for x in (one, other)))
+
+    assert not differ({"id": "cmpl-1a", "created": 1}, {"id": "cmpl-2b", "created": 2})
+    for other in ({}, {"id": ""}, {"id": None}, {"id": 7}, {"id": "2b"}):
+        assert differ({"id": "cmpl-1a"}, other) == ["id"]

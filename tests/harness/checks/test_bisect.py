@@ -2,9 +2,23 @@ import math
 
 import pytest
 
-from vllm_series.engine.bisect import search
+from vllm_series.engine.bisect import Bisection
 
 FAULT = ("SCALE = 1.0", "SCALE = 1.05")
+
+
+def search(count, is_good, likely=()):
+    one = Bisection(count, likely)
+    while number := one.next_patch():
+        one.note(number, None if (good := is_good(number)) is None else not good)
+    return one.suspects
+
+
+def test_a_patch_whose_code_the_failure_ran_is_confirmed_in_two_runs_and_never_assumed():
+    tried = []
+    assert search(100, lambda n: tried.append(n) or n < 37, likely=[37]) == [37]
+    assert tried == [36, 37]
+    assert search(100, lambda n: n < 60, likely=[37]) == [60]
 
 
 @pytest.mark.parametrize("guilty", [1, 2, 37, 99, 100])

@@ -120,3 +120,17 @@ def test_no_command_passes_or_ships_a_flaw(series):
     output = series.refused("check")
     assert 'Patch 3, "Use it", fails the step "static"' in output
     assert "To repeat what did not pass: vllm-series check --pin 1.0" in output
+
+
+def test_an_import_cycle_is_a_flaw_only_if_python_cannot_get_through_it(flaws_of):
+    late = {"vllm/config.py": CONFIG + "import vllm.engine\n"}
+    assert flaws_of(late) == []
+    (found,) = flaws_of(late, {"vllm/config.py": "import vllm.engine\n" + CONFIG})
+    assert found.startswith("2 vllm/config.py:1: an import cycle: vllm/engine.py takes `ModelC")
+
+
+def test_a_fallback_import_counts_only_if_the_first_fails(flaws_of):
+    body = "try:\n        from vllm.config import {}\n"
+    body += "    except ImportError:\n        from vllm.old import load"
+    assert flaws_of(added(body.format("load"))) == []
+    assert "vllm.old" in flaws_of(added(body.format("absent as load")))[0]

@@ -75,13 +75,17 @@ def test_an_unavailable_test_does_not_hide_one_whose_name_starts_the_same(world)
     }
 
 
-def test_a_test_that_pytest_never_reaches_has_failed(world):
+def test_a_test_that_pytest_never_finishes_has_failed(world):
     leave = (
         "import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('', 0)\ndef test_c(): pass\n"
     )
     write(world.checkout, {"tests/test_x.py": leave, "tests/test_none.py": ""})
     assert outcomes(world, ["tests/test_old.py"]) == {"test_old": "passed"}
-    assert outcomes(world, ["tests/test_x.py"])["test_c"] == "failed"
+    assert outcomes(world, ["tests/test_x.py"]) == {
+        "test_a": "passed",
+        "test_b": "failed",
+        "test_c": "passed",
+    }
     assert (
         outcomes(world, ["tests/test_old.py", "tests/test_none.py"])["tests/test_none.py"]
         == "failed"

@@ -1,22 +1,24 @@
 """Choosing upstream's tests, and telling the series' failures from all the others."""
 
 import json
-import sys
-from types import SimpleNamespace
+import os
+import time
 
 import pytest
+from msgspec.structs import replace
 
 from serving_world import SERVING_RELEASE, ServingWorld
+from vllm_series.build import backends
 from vllm_series.checks import pipeline
 from vllm_series.checks.options import Options
 from vllm_series.checks.unit import step as unit_tests
 from vllm_series.checks.upstream import choice
 from vllm_series.checks.upstream import step as upstream_tests
 from vllm_series.engine.report import findings
-from vllm_series.pins.defaults import Budget
+from vllm_series.engine.report.results import failures
+from vllm_series.pins.project import Project
 from vllm_series.system.git import Git
-from vllm_series.testing.listed import PLUGINS
-from vllm_series.testing.runner import Runner, WantedFile
+from vllm_series.testing.worker import Job, Worker
 from world import ROOT, commit, write
 
 QUEUE = """def order(items):
@@ -67,8 +69,8 @@ LAZY = """import sys
 
 
 def test_it():
-    assert ("tomlkit" in sys.modules) is {}
-    import tomlkit
+    assert ("pygments.lexers.ada" in sys.modules) is {}
+    import pygments.lexers.ada
 """
 OTHERS = {f"tests/other/test_{n}.py": "def test_it():\n    assert 1\n" for n in range(9)}
 
@@ -82,7 +84,7 @@ def test_files_are_ranked_by_how_they_bear_on_the_change(tmp_path):
     }
     commit(repo.path, "Release", files | OTHERS)
     commit(repo.path, "Patch", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
-    direct, caller = choice.rank(repo, "HEAD~", "HEAD")
+    direct, caller = choice.Ranker(repo).rank(repo, "HEAD~", "HEAD")
     assert (direct.path, direct.reason) == ("tests/a/test_direct.py", "it calls order")
     assert caller.path == "tests/a/test_caller.py" and "leads to order" in caller.reason
 
@@ -93,7 +95,7 @@ def serving(tmp_path, eval_lock):
     files = {"vllm/core/queue.py": QUEUE, "tests/core/test_queue.py": tests, **OTHERS}
     made = ServingWorld(tmp_path / "a project", eval_lock, SERVING_RELEASE | files)
     defaults = (ROOT / "patches/defaults.toml").read_text()
-    write(made.root, {"patches/defaults.toml": defaults.replace("per_test = 10", "per_test = 1")})
+    write(made.root, {"patches/defaults.toml": defaults.replace("per_test = 20", "per_test = 1")})
     made.ok("apply")
     return made
 
@@ -101,7 +103,9 @@ def serving(tmp_path, eval_lock):
 def run(world):
     with pipeline.begin(world.project, Options()) as steps:
         report = steps.run([upstream_tests.step(thorough=False), unit_tests.STEP])
-    return report, {case.id.partition("::")[2]: case for case in report.steps[-2].cases}
+    return report, {
+        case.id.partition("::")[2]: case for case in report.first(upstream_tests.UpstreamStep).cases
+    }
 
 
 def test_only_a_test_that_the_series_breaks_fails_and_its_patch_is_named(serving):
@@ -115,7 +119,7 @@ def test_only_a_test_that_the_series_breaks_fails_and_its_patch_is_named(serving
         "test_fails_anyway": "cannot run here: it fails without the change too",
         "test_needs_the_network": "cannot run here: it needs the network",
         "test_hangs": "cannot run here: it takes too long",
-        "test_fails_only_once": "It passed only when it was repeated.",
+        "test_fails_only_once": "It did not pass at first, and passed 2 repeats in the same order.",
     }
 
     serving.commit("Unsorted", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
@@ -134,49 +138,6 @@ def test_the_plan_gives_each_files_reason_and_builds_nothing(serving):
     assert not (serving.work / "report").exists()
 
 
-def test_a_patch_that_nothing_reached_is_named_with_its_lines(serving):
-    queue = QUEUE.replace("sorted(items)", "sorted(list(items))")
-    serving.commit("Reached", {"vllm/core/queue.py": queue})
-    serving.commit("Not reached", {"vllm/core/queue.py": queue.replace("return 0", "return 1")})
-    report, _ = run(serving)
-    assert [patch.reach.missed for patch in report.patches] == [{}, {"vllm/core/queue.py": [10]}]
-    assert [patch.subject for patch in findings.unreached(report)] == ["Not reached"]
-    assert "1 of the 2 new statements" in findings.coverage(report)
-    assert (
-        "No test and no probe reached patch 2" in (serving.work / "report/report.html").read_text()
-    )
-
-
-def run_files(tmp_path, files, **budget):
-    """Runs test files with the harness's own Python, which has pytest."""
-    write(tmp_path, files)
-    runtime = SimpleNamespace(tree=str(tmp_path), python=sys.executable, on_gpu=False, slots="")
-    runtime.with_plugin = lambda folder: runtime
-    runtime.test_environ = lambda: {"PYTHONPATH": f"{tmp_path}:{PLUGINS}"}
-    wanted = list(map(WantedFile, files))
-    return Runner(".", [], {}).run(runtime, wanted, Budget(**budget), tmp_path / "run.log")
-
-
-def test_a_library_that_one_file_imports_as_it_runs_is_there_for_the_next(tmp_path):
-    files = {"tests/test_a.py": LAZY.format(False), "tests/test_b.py": LAZY.format(True)}
-    tally = run_files(tmp_path, files, per_test=10)
-    assert [ran.outcome for ran in tally.tests.values()] == ["passed", "passed"]
-
-
-@pytest.mark.slow
-def test_a_file_that_was_cut_short_goes_on_when_the_others_have_had_their_turn(tmp_path):
-    two = "def test_1(): pass\ndef test_2(): pass\n"
-    files = {"tests/test_a.py": two, "tests/test_b.py": two}
-    tally = run_files(tmp_path, files, per_file=1e-9, per_test=10)
-    assert [test.removeprefix("tests/test_") for test in tally.tests] == [
-        *("a.py::test_1", "b.py::test_1", "a.py::test_2", "b.py::test_2")
-    ]
-    assert tally.whole == set(files)
-
-    tally = run_files(tmp_path, files, seconds=1e-9, per_test=10)
-    assert (list(tally.tests), tally.whole) == (["tests/test_a.py::test_1"], set())
-
-
 def test_the_callers_of_a_method_with_a_common_name_are_those_that_know_its_class(tmp_path):
     repo = Git.init(tmp_path / "tree")
     method = "class {}:\n    def update(self):\n        return 0\n"
@@ -186,7 +147,9 @@ def test_the_callers_of_a_method_with_a_common_name_are_those_that_know_its_clas
     files["tests/a/test_handling.py"] = "from vllm.outputs import handle\nhandle(None)\n"
     commit(repo.path, "Release", files | OTHERS)
     commit(repo.path, "Patch", {"vllm/scores.py": files["vllm/scores.py"].replace("0", "1")})
-    assert [one.path for one in choice.rank(repo, "HEAD~", "HEAD")] == ["tests/a/test_handling.py"]
+    assert [one.path for one in choice.Ranker(repo).rank(repo, "HEAD~", "HEAD")] == [
+        "tests/a/test_handling.py"
+    ]
 
 
 READS_TOKENIZER = """import json
@@ -224,21 +187,181 @@ def test_only_the_listed_tests_that_the_pin_names_get_a_stand_in(tmp_path, eval_
     assert not run(world)[0].passed, "the pass with the earlier stand-in must not be reused"
 
 
-def test_a_failure_is_tried_on_the_release_only_once(tmp_path, eval_lock):
-    tests = "from vllm.core.queue import first, order\n"
-    tests += "def test_fails_anyway():\n    assert order([]) is None\n"
-    tests += "def test_first():\n    assert first([2, 1]) == 1\n"
-    files = {"vllm/core/queue.py": QUEUE, "tests/core/test_queue.py": tests, **OTHERS}
-    world = ServingWorld(tmp_path / "project", eval_lock, SERVING_RELEASE | files)
-    world.ok("apply")
+def run_files(world, files):
+    write(world.checkout, files)
+    built = backends.build_checkout(Project.open(world.root), None)
+    with Worker(built, ".", world.root / "log") as worker:
+        return [result.outcome for path in files for result in worker.run(Job(path))]
 
-    def tried_on_the_release(queue):
-        write(world.checkout, {"vllm/core/queue.py": queue})
-        passed = run(world)[0].passed
-        job = world.work / "report/logs/upstream-tests/unpatched.json"
-        return passed, json.loads(job.read_text())["files"][0]["only"]
 
-    file = "tests/core/test_queue.py"
-    harmless = QUEUE.replace("sorted(items)", "sorted(list(items))")
-    assert tried_on_the_release(harmless) == (True, [f"{file}::test_fails_anyway"])
-    assert tried_on_the_release(QUEUE.replace("sorted", "list")) == (False, [f"{file}::test_first"])
+def test_a_library_that_one_file_imports_as_it_runs_is_there_for_the_next(world):
+    files = {"tests/test_a.py": LAZY.format(False), "tests/test_b.py": LAZY.format(True)}
+    assert run_files(world, files) == ["passed", "passed"]
+
+
+IMPORT = "from vllm.core.queue import first, never_called, order\n"
+HARMLESS = QUEUE.replace("sorted(items)", "sorted(list(items))")
+ORDER = IMPORT + "def test_order():\n    assert order([2, 1]) == [1, 2]\n"
+
+
+@pytest.fixture
+def release(tmp_path, eval_lock):
+    """Makes a project whose release has the queue, and these tests of it."""
+
+    def make(tests, **more):
+        files = {"vllm/core/queue.py": QUEUE, "tests/core/test_queue.py": tests, **OTHERS, **more}
+        made = ServingWorld(tmp_path / "project", eval_lock, SERVING_RELEASE | files)
+        made.ok("apply")
+        return made
+
+    return make
+
+
+def failed(report):
+    return [(c.id.partition("::")[2], c.patch) for s in report.steps for c in failures(s.cases)]
+
+
+def test_a_patch_that_nothing_ran_is_incomplete_until_the_pin_says_why(release):
+    world = release(ORDER)
+    world.commit("Reached", {"vllm/core/queue.py": HARMLESS + "    1\n    first([1])\n"})
+    assert run(world)[0].passed
+    world.commit("Only deletes", {"vllm/core/queue.py": HARMLESS})
+    world.commit("Only words", {"vllm/core/queue.py": HARMLESS + "# A comment.\n"})
+    report, _ = run(world)
+    assert (report.passed, report.verdict) == (False, "incomplete")
+    assert [patch.tested_by for patch in report.patches] == [
+        "1 of 2 changed functions, by upstream tests",
+        "nothing",
+        "it leaves no code to run",
+    ]
+    assert 'only-deletes = "why"' in report.steps[-1].detail
+    assert world.junit_failures() == {"each patch is tested"}
+    assert "nothing ran" not in findings.coverage(replace(report, patches=report.patches[:1]))
+    world.configure('[untested]\n"only-deletes" = "it needs a GPU"\n')
+    report, _ = run(world)
+    assert report.passed and "1 patch that nothing ran" in findings.coverage(report)
+    assert "No test and no probe reached patch 2" in (world.work / "report/report.html").read_text()
+
+
+def test_a_test_that_fails_anyway_has_tested_nothing(release):
+    world = release(ORDER + "def test_other():\n    assert never_called() == 5\n")
+    world.commit("Change it", {"vllm/core/queue.py": QUEUE.replace("return 0", "return 1")})
+    assert run(world)[0].verdict == "incomplete"
+
+
+def test_a_test_that_fails_only_after_its_neighbour_is_broken(release):
+    world = release(ORDER + ORDER.replace("test_order", "test_again"))
+    shared = "def order(items, seen=[]):\n    seen += items\n    return sorted(seen)\n"
+    world.commit("Share", {"vllm/core/queue.py": QUEUE + shared})
+    assert failed(run(world)[0]) == [("test_again", 1)]
+
+
+def test_one_failure_on_the_release_excuses_no_later_run(release, tmp_path):
+    busy = tmp_path / "busy"
+    world = release(ORDER + f"    assert not __import__('os').path.exists({str(busy)!r})\n")
+    busy.touch()
+    world.commit("Harmless", {"vllm/core/queue.py": HARMLESS})
+    assert failed(run(world)[0]) == []
+    busy.unlink()
+    world.commit("Unsorted", {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
+    assert failed(run(world)[0]) == [("test_order", 2)]
+
+
+def test_a_test_that_only_the_series_keeps_from_running_is_broken(release):
+    world = release(ORDER)
+    calls_home = "__import__('socket').getaddrinfo('models.invalid', 443)\n    return sorted"
+    world.commit("Call home", {"vllm/core/queue.py": QUEUE.replace("return sorted", calls_home)})
+    assert failed(run(world)[0]) == [("test_order", 1)]
+
+
+def test_a_deleted_test_is_named_until_the_pin_says_why_and_a_renamed_one_is_not(release):
+    other = "def test_first():\n    assert first([1]) == 1\n"
+    world = release(ORDER + other)
+    world.commit("Rename", {"tests/core/test_queue.py": ORDER.replace("t_order", "t_sort") + other})
+    assert run(world)[0].passed
+    broken = QUEUE.replace("sorted", "list")
+    world.commit("Both", {"vllm/core/queue.py": broken, "tests/core/test_queue.py": IMPORT + other})
+    assert failed(run(world)[0]) == [
+        ("test_order", 1)
+    ]  # The first patch in which its name is gone.
+    world.configure('[unit.removed]\n"tests/core/test_queue.py::test_order" = "no longer sorted"\n')
+    assert run(world)[0].passed
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "name"),
+    [
+        ("examples/chatml.jinja", "good\n", "chatml.jinja"),
+        ("csrc/norm.cpp", "void rms_norm_kernel(int x) {\n  good;\n}\n", "rms_norm"),
+    ],
+)
+def test_a_template_or_a_kernel_chooses_the_tests_that_name_it(tmp_path, path, text, name):
+    repo = Git.init(tmp_path / "tree")
+    commit(repo.path, "Release", {path: text, "tests/test_it.py": f"use('{name}')\n", **OTHERS})
+    commit(repo.path, "Patch", {path: text.replace("good", "bad")})
+    (chosen,) = choice.Ranker(repo).rank(repo, "HEAD~", "HEAD")
+    assert (chosen.path, chosen.by_other_file) == ("tests/test_it.py", True)
+
+
+def test_own_tests_are_judged_against_the_release_and_one_bad_file_cancels_no_other(release):
+    tests = "from tests.helper import SIZE\ndef test_needs_a_card():\n    assert SIZE == 0\n"
+    tests += "def test_size():\n    assert SIZE < 3\n"
+    world = release(ORDER, **{"tests/helper.py": "SIZE = 1\n", "tests/test_helped.py": tests})
+    world.commit("Helper", {"tests/helper.py": "SIZE = 2\n"})
+    assert run(world)[0].passed
+    unloadable = "raise RuntimeError\ndef test_a():\n    pass\n"
+    world.commit("Worse", {"tests/helper.py": "SIZE = 3\n", "tests/test_a.py": unloadable})
+    assert failed(run(world)[0]) == [("", 0), ("test_size", 0)]
+
+
+def test_a_thorough_failure_cancels_a_plain_pass_of_the_same_files(release):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(40))\n"
+    world = release(IMPORT + many + "def test_n(n):\n    assert order([n]) == [n]\n")
+    world.commit(
+        "Rare", {"vllm/core/queue.py": QUEUE.replace("sorted(items)", "[n % 39 for n in items]")}
+    )
+
+    def passes(thorough):
+        with pipeline.begin(world.project, Options(thorough=thorough)) as steps:
+            return steps.run([steps.upstream_tests(), unit_tests.STEP, *steps.optional()]).passed
+
+    assert [passes(False), passes(True), passes(False)] == [True, False, False]
+
+
+def test_a_quick_check_finds_an_edits_fault_remembers_it_and_never_passes(release):
+    world = release(ORDER)
+    write(world.checkout, {"vllm/core/queue.py": HARMLESS})
+    output = world.ok("check", "--quick")
+    assert "NOTHING FOUND" in output and "PASSED" not in output and not world.report()["passed"]
+    write(world.checkout, {"vllm/core/queue.py": QUEUE.replace("sorted", "list")})
+    assert "FAILED so far: tests/core/test_queue.py::test_order" in world.refused(
+        "check", "--quick"
+    )
+    assert not run(world)[0].passed
+    assert "test_order" in world.refused("check", "--quick"), (
+        "nothing has changed since, but it failed"
+    )
+    write(world.checkout, {"vllm/core/queue.py": HARMLESS})
+    assert "NOTHING FOUND" in world.ok("check", "--quick")
+
+
+def test_a_run_that_is_killed_leaves_a_report_and_clean_removes_its_folders(release, tmp_path):
+    world = release(ORDER)
+    started = tmp_path / "started"
+    test = f"import time\ndef test_wait():\n    open({str(started)!r}, 'w')\n    time.sleep(60)\n"
+    world.commit("Wait", {"tests/test_wait.py": test})
+    (folder := tmp_path / "t").mkdir()
+    child = world.start("check", "--quick", env={"TMPDIR": str(folder)})
+    while not started.exists():
+        assert child.poll() is None
+        time.sleep(0.05)
+    child.kill()
+    child.communicate()
+    statuses = [step["status"] for step in world.steps().values()]
+    assert world.report()["interrupted"] and statuses == [*["passed"] * 3, "not run"]
+    left = list(folder.glob("vllm-series-*"))
+    assert left
+    for path in left:
+        os.utime(path, (0, 0))
+    world.ok("clean", env={"TMPDIR": str(folder)})
+    assert not list(folder.glob("vllm-series-*"))

@@ -31,3 +31,16 @@ def test_work_stays_and_force_only_moves_it(series, work):
     (saved,) = series.work.glob("backups/*")
     assert not series.checkout.exists()
     assert {path.relative_to(saved) for path in saved.rglob("*")} == contents
+
+
+def test_the_cache_loses_only_what_no_pin_here_uses(world, tmp_path):
+    env = {"XDG_CACHE_HOME": str(tmp_path / "own")}
+    world.fresh(env=env)
+    world.ok("build", env=env)
+    cache = tmp_path / "own/vllm-series"
+    used = [*cache.glob("bases/*/"), *cache.glob("environments/*/")]
+    (other := cache / "environments/of-another-pin").mkdir()
+    world.ok("clean", env=env)
+    assert other.exists()
+    assert "Removed 1 folder" in world.ok("clean", "--cache", env=env)
+    assert not other.exists() and len(used) == 2 and all(folder.exists() for folder in used)

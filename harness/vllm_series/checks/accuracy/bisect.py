@@ -48,7 +48,7 @@ def _bisect(
     claims = {len(subjects): claim}
     release = gate.Side("unpatched", run.for_servers(run.unpatched, engine), is_release=True)
 
-    def fails_at(built: Runtime, number: int) -> dict[str, bool]:
+    def fails_at(built: Runtime, number: int, _faults: list[str]) -> dict[str, bool]:
         here = failed
         if number < declared:  # Until then, the series should do as the release does.
             expect = [Expect.NO_HARM if e == Expect.DROP else e for e in failed.expect]

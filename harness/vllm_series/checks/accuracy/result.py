@@ -117,6 +117,7 @@ class AccuracyStep(Step):
     topic = "accuracy"
     template = "checks/accuracy/section.html.j2"
 
+    kind: str = "accuracy"
     accuracy: Accuracy | None = None
 
     @property

@@ -17,17 +17,16 @@ from vllm_series.checks.live.suite import Suite
 from vllm_series.checks.live.target import VARIABLE, Target
 from vllm_series.engine import cache_key, saved
 from vllm_series.engine.inputs import Inputs
-from vllm_series.engine.report.results import Case, Status, failures
+from vllm_series.engine.report.results import Case, Cause, Status, failures
 from vllm_series.pins.project import Project
 from vllm_series.serving.warm import Pool, with_vllm
-from vllm_series.system import files, slots
-from vllm_series.testing import pytest_run
+from vllm_series.system import files, process, slots
+from vllm_series.testing import results
 
 SMOKE = "test_smoke.py"
-
-_KILLED = re.compile(
-    r"exited with status -\d|was not up after|No space left|Address already in use"
-)
+_OPTIONS = ("-v", "--tb=short", "--color=no", "-p", "no:cacheprovider", "-p", "series_recorder")
+_TIMEOUT_SECONDS = 4 * 3600
+_NO_TESTS = 5
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class LiveTests:
 def _ran_properly(found: list[Case]) -> bool:
     """Cases are meant to fail on the release, but not pytest, the smoke test or a killed server."""
     broken = (
-        case.id.startswith((SMOKE, pytest_run.WHOLE_RUN)) or _KILLED.search(case.detail)
+        case.id.startswith((SMOKE, results.WHOLE_RUN)) or case.cause is Cause.ENVIRONMENT
         for case in failures(found)
     )
     return any(case.outcome == Status.PASSED for case in found) and not any(broken)
@@ -111,11 +110,31 @@ def _pytest(suite: Suite, target: Target, cases: Sequence[str]) -> list[Case]:
         args += ["-p", "no:hypothesispytest", *cases]  # A clone has it, and it is slow to load.
         if (workers := min(target.runtime.capacity(), _count_functions(folder, cases))) > 1:
             args += [f"-n{workers}", "--dist=loadgroup"]
-        env["PYTHONPATH"] = f"{Path(__file__).resolve().parents[3]}{os.pathsep}{folder}"
+        env["PYTHONPATH"] = os.pathsep.join(
+            map(str, [Path(__file__).resolve().parents[3], folder, results.PLUGINS])
+        )
         log = Path(target.logs, "pytest.log")
         with with_vllm(target.runtime, folder / "plugin", log.with_name("preload.log")) as runtime:
             # pytest's workers take memory, so start them only once the other steps make room.
             with slots.take(runtime.slots, patient=True):
                 pass
             env[VARIABLE] = msgspec.json.encode(replace(target, runtime=runtime)).decode()
-            return pytest_run.run(sys.executable, args, log, root=folder, cwd=folder, env=env)
+            written = log.with_suffix(".jsonl")
+            for stale in (log, written):
+                stale.unlink(missing_ok=True)
+            command = [
+                sys.executable,
+                "-m",
+                "pytest",
+                *_OPTIONS,
+                f"--series-results={written}",
+                *args,
+            ]
+            status = process.run_logged(
+                command, log, cwd=folder, env=env, check=False, timeout=_TIMEOUT_SECONDS
+            )
+    found = [result.as_case() for result in results.read(written)]
+    if status not in (0, _NO_TESTS) and not failures(found):
+        detail = f"pytest exited with status {status}:\n{process.tail(process.read_log(log))}"
+        found.append(Case(results.WHOLE_RUN, Status.FAILED, detail=detail))
+    return found

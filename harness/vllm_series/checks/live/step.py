@@ -11,7 +11,7 @@ from vllm_series.engine.step import Slots, StepSpec
 from vllm_series.pins.pin import Engine
 from vllm_series.series import trailers
 from vllm_series.system import console
-from vllm_series.testing.pytest_run import among
+from vllm_series.testing.results import among
 
 
 class LiveStep(Step):

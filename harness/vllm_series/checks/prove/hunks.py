@@ -1,35 +1,31 @@
 """Whether each hunk of a patch's source is needed: without it, one of the patch's tests fails."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from vllm_series.build import backends
 from vllm_series.build.job import CompileError
 from vllm_series.build.runtime import BackendChoice
 from vllm_series.checks.prove.proof import Proof, is_real_failure
-from vllm_series.engine.report.results import Status
+from vllm_series.engine.report.results import Cause, Status
 from vllm_series.importing import placing
 from vllm_series.pins.pin import Pin
 from vllm_series.pysource import equivalence
 from vllm_series.series import unified
 from vllm_series.series.checkout import scratch
-from vllm_series.serving.warm import Pool
-from vllm_series.system import files, process
+from vllm_series.system import files
 from vllm_series.system.git import Git
-from vllm_series.testing import listed, pytest_run
+from vllm_series.testing import listed
+from vllm_series.testing.results import Outcome, belongs_to
+from vllm_series.testing.sandbox import Sandbox
 
 # Without a hunk, a loop may never end. The tests get this long, and this many times what they took.
 _PATIENCE_SECONDS = 600
 _SLOWDOWN = 10
-
-_NAME_ERROR = re.compile(
-    r"^E +(?:ImportError|ModuleNotFoundError|NameError|UnboundLocalError|SyntaxError"
-    r"|IndentationError)\b|name '\w+' is not defined",
-    re.MULTILINE,
-)
 
 
 class Need(StrEnum):
@@ -92,10 +88,12 @@ def judge(
     backend: BackendChoice,
     tree: Git,
     log: Path,
-    pool: Pool,
+    sandbox: Sandbox,
 ) -> JudgedHunk:
     """Run the patch's tests in the scratch `tree` without the hunk, until one fails."""
     hunk = JudgedHunk(removal.path, removal.line, Need.UNNEEDED)
+    if not proof.after:
+        return hunk
     scratch.switch(tree, proof.new.id)
     path = tree.path / removal.path
     if removal.content is None:
@@ -104,7 +102,7 @@ def judge(
         files.write(path, removal.content)
 
     try:
-        built = pool.runtime(backends.build(pin, tree, backend))
+        built = backends.build(pin, tree, backend)
     except CompileError:
         return JudgedHunk(removal.path, removal.line, Need.BY_NAME, "the build")
     # The tests that fail without the whole patch are the likeliest to fail without a part of it.
@@ -113,23 +111,17 @@ def judge(
     tests = sorted(
         dict.fromkeys(n.partition("[")[0] for n in passed), key=lambda n: n not in likely
     )
-    limit = _PATIENCE_SECONDS + _SLOWDOWN * sum(case.seconds for case in proof.after)
-    try:
-        cases = listed.run(
-            pin, built, tests, log, gpu=built.on_gpu, options=["--exitfirst"], timeout=limit
-        )
-    except process.TimedOutError:
-        return JudgedHunk(removal.path, removal.line, Need.NEEDED, "a test that no longer ends")
-    for case in cases:
-        if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in passed):
-            hunk.need = Need.BY_NAME if _NAME_ERROR.search(case.detail) else Need.NEEDED
-            hunk.test = case.id
-        elif case.id == pytest_run.WHOLE_RUN and _NAME_ERROR.search(
-            case.detail.replace("  E", "E")
-        ):
-            hunk.need = Need.BY_NAME
-            hunk.test = "the loading of conftest.py"
-        elif case.id == pytest_run.WHOLE_RUN and re.search(r"^ +E +\w*Error", case.detail, re.M):
-            hunk.need = Need.NEEDED
-            hunk.test = "the loading of conftest.py"
+    limit = _PATIENCE_SECONDS + _SLOWDOWN * max(case.seconds for case in proof.after)
+    with sandbox.outside(built, log) as worker:
+        for job in listed.jobs_for(built.tree, tests, list(listed.barred(pin, gpu=built.on_gpu))):
+            for result in worker.run(replace(job, per_test=limit, exit_first=True)):
+                if not any(belongs_to(test, result.test) for test in passed):
+                    continue
+                if result.outcome is Outcome.TOO_SLOW:
+                    return JudgedHunk(
+                        hunk.path, hunk.line, Need.NEEDED, "a test that no longer ends"
+                    )
+                if is_real_failure(result.as_case()):
+                    need = Need.BY_NAME if result.cause is Cause.NAME else Need.NEEDED
+                    return JudgedHunk(hunk.path, hunk.line, need, result.test)
     return hunk

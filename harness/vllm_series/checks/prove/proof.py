@@ -1,29 +1,26 @@
 """Proof of a patch: its own tests fail without it and pass with it, and the linters agree."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from vllm_series.build import backends
-from vllm_series.build.runtime import BackendChoice
+from vllm_series.build.runtime import BackendChoice, Runtime
 from vllm_series.checks.static.examine import working_in
-from vllm_series.checks.upstream.trial import Tried
+from vllm_series.checks.upstream.search import Tried
 from vllm_series.engine.report import results
-from vllm_series.engine.report.results import Case, Status, all_passed
+from vllm_series.engine.report.results import Case, Cause, Status, all_passed
 from vllm_series.pins.pin import Pin
 from vllm_series.pysource import equivalence
 from vllm_series.pysource.own_tests import own_tests
 from vllm_series.series.checkout import scratch
-from vllm_series.serving.warm import Pool
 from vllm_series.system.git import Commit, Git
-from vllm_series.testing import listed, pytest_run
-
-_ENVIRONMENT_FAULT = re.compile(
-    r"^E +(?:[\w.]+\.)?(?:ModuleNotFoundError: No module named '(?!vllm|tests)"
-    r"|(?:Connection|ConnectTimeout|ReadTimeout|Memory|LocalEntryNotFound|HfHubHTTP|SSL)(?:Error)?\b"
-    r"|OSError: .*(?:No space left|couldn't connect))",
-    re.MULTILINE,
-)
+from vllm_series.testing import listed, own
+from vllm_series.testing.results import belongs_to
+from vllm_series.testing.sandbox import Sandbox
+from vllm_series.testing.worker import Job
 
 
 @dataclass
@@ -59,7 +56,7 @@ class Proof:
         return [
             case
             for case in self.before
-            if is_real_failure(case) and any(pytest_run.belongs_to(node, case.id) for node in cured)
+            if is_real_failure(case) and any(belongs_to(node, case.id) for node in cured)
         ]
 
     @property
@@ -80,7 +77,7 @@ class Proof:
                     "it under [unit] as `gpu` or `unavailable`"
                 )
             if not self.failed_first:
-                if any(case.outcome == Status.FAILED for case in self.before):
+                if any(case.outcome != Status.PASSED for case in self.before):
                     return "its tests fail on the parent, but because of the environment"
                 return "its tests pass without it"
         rejecting = [case.id for case in self.linters if case.outcome == Status.FAILED]
@@ -89,7 +86,7 @@ class Proof:
 
 def is_real_failure(case: Case) -> bool:
     """Whether a test failed, and not for want of a network, memory or a package."""
-    return case.outcome == Status.FAILED and not _ENVIRONMENT_FAULT.search(case.detail)
+    return case.outcome == Status.FAILED and case.cause is not Cause.ENVIRONMENT
 
 
 def begin(repo: Git, old: str, new: Commit) -> Proof:
@@ -111,15 +108,28 @@ def examine(proof: Proof, pin: Pin, tree: Git) -> None:
     scratch.switch(tree, proof.new.id)
 
 
+def run_own(sandbox: Sandbox, built: Runtime, tests: Sequence[str], log: Path) -> list[Case]:
+    with (
+        sandbox.worker(built, log) as worker,
+        sandbox.outside(built, log.with_stem(f"{log.stem}-real-models")) as outside,
+    ):
+
+        def run_jobs(jobs: list[Job]) -> list[Case]:
+            return [case for job in jobs for case in own.run_file(job, sandbox, worker, outside)]
+
+        reasons = listed.barred(sandbox.project.pin, gpu=built.on_gpu)
+        return listed.run_with(run_jobs, built.tree, tests, reasons)
+
+
 def run_tests(
-    proof: Proof, pin: Pin, backend: BackendChoice, tree: Git, logs: Path, pool: Pool
+    proof: Proof, sandbox: Sandbox, backend: BackendChoice, tree: Git, logs: Path
 ) -> None:
     """Run the change's own tests without it and with it. The scratch `tree` ends up with it."""
     tests = own_tests(tree, proof.old, proof.new.id)
 
     def run(name: str) -> list[Case]:
-        built = pool.runtime(backends.build(pin, tree, backend))
-        return listed.run(pin, built, tests, logs / f"{name}.log", gpu=built.on_gpu)
+        built = backends.build(sandbox.project.pin, tree, backend)
+        return run_own(sandbox, built, tests, logs / f"{name}.log")
 
     if tests:
         scratch.switch(tree, proof.old)
@@ -127,4 +137,12 @@ def run_tests(
         proof.before = run("before")
     scratch.switch(tree, proof.new.id)
     if tests:
-        proof.after = run("after")
+        # An older test that runs neither with the change nor without it is excused.
+        is_new = own.is_new_since(tree, proof.old)
+        idle = {case.id for case in proof.before if case.outcome == Status.SKIPPED}
+        proof.after = [
+            replace(case, excused=True)
+            if case.outcome == Status.SKIPPED and case.id in idle and not is_new(case.id)
+            else case
+            for case in run("after")
+        ]

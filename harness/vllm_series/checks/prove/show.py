@@ -58,7 +58,7 @@ def proofs(
     console.table(header, [_proof_row(number, proof) for number, proof in found.items()])
     if any(proof.upstream is None and not proof.flaws for proof in found.values()):
         console.out(
-            "\nUpstream's tests were not run, as so many patches leave too little time for each. "
+            "\nUpstream's tests were not run, as that would take too long for so many patches. "
             f"They are with {hints.option('patch')} or {hints.option('hunks', True)}."
         )
     for number, proof in found.items():

@@ -1,13 +1,10 @@
 """The steps of `prove`: one for each patch and, if asked for, one for each hunk."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-
-from msgspec.structs import replace
 
 from vllm_series.build import environment
 from vllm_series.build.runtime import BackendChoice
@@ -15,24 +12,23 @@ from vllm_series.checks.prove import hunks, lint
 from vllm_series.checks.prove.hunks import JudgedHunk, Need, Removal
 from vllm_series.checks.prove.proof import Proof, begin, examine, run_tests
 from vllm_series.checks.unit import by_patch
-from vllm_series.checks.upstream.one_change import ChangeTester
-from vllm_series.checks.upstream.setup import UpstreamSetup
+from vllm_series.checks.upstream import one_change
 from vllm_series.engine import cache_key, scheduler
 from vllm_series.engine.inputs import Inputs
 from vllm_series.engine.report import text
 from vllm_series.engine.report.results import Status, Step
 from vllm_series.engine.run import Run
 from vllm_series.engine.step import Slots, StepSpec
-from vllm_series.pins.defaults import Budget
 from vllm_series.pins.project import Project
 from vllm_series.series import patch_files
 from vllm_series.series.checkout import scratch
 from vllm_series.system import console, files
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
+from vllm_series.testing.sandbox import Sandbox
 
-# With less time than this for a patch, upstream's tests would show next to nothing.
-_LEAST_SECONDS = 30
+# With more patches than this, upstream's tests are left to `check`, where they share their runs.
+_MOST_WITH_UPSTREAM_TESTS = 10
 
 
 class ProofStep(Step):
@@ -56,8 +52,8 @@ class _Prover:
     run: Run
     # A key for the linters' packages.
     linters: str
-    # None if there is no time for upstream's tests.
-    upstream: ChangeTester | None
+    sandbox: Sandbox
+    with_upstream_tests: bool
     _idle: SimpleQueue[int] = field(default_factory=SimpleQueue)
 
     def __post_init__(self) -> None:
@@ -83,11 +79,13 @@ class _Prover:
             proof = begin(run.snapshot.repo, commit.parents[0], commit)
             with self._tree() as tree:
                 examine(proof, run.pin, tree)
-                run_tests(proof, run.pin, run.patched.choice, tree, logs, run.pool)
+                run_tests(proof, self.sandbox, run.patched.choice, tree, logs)
                 proof.linters = lint.run(run.pin, tree.path, proof.changed)
-                if self.upstream and not proof.flaws:
+                if self.with_upstream_tests and not proof.flaws:
                     folder = logs / "upstream"
-                    proof.upstream = self.upstream.run(tree, proof.old, commit.id, folder)
+                    proof.upstream = one_change.run(
+                        self.sandbox, run.patched.choice, tree, proof.old, commit.id, folder
+                    )
             return ProofStep(status=Status.of(not proof.problem), proof=proof)
 
         def announce(run: Run, _logs: Path, done: ProofStep) -> None:
@@ -98,11 +96,15 @@ class _Prover:
             by_patch.remember(run.snapshot.repo, commit, done.proof.before)
             console.say(f"  patch {number}: {done.proof.problem or 'proven'}")
 
-        limits = self.upstream and (self.upstream.setup.settings, self.upstream.budget)
         return StepSpec(
             f"{number:04d}",
             perform,
-            lambda *_: [*self._trees(commit), self.linters, repr(limits)],
+            lambda *_: [
+                *self._trees(commit),
+                self.linters,
+                self.sandbox.key,
+                str(self.with_upstream_tests),
+            ],
             Slots.ONE,
             ProofStep,
             whole_series=False,
@@ -115,7 +117,9 @@ class _Prover:
                 return HunkStep(hunk=JudgedHunk(removal.path, removal.line, Need.WORDING))
             with self._tree() as tree:
                 log = logs / "pytest.log"
-                hunk = hunks.judge(removal, proof, run.pin, run.patched.choice, tree, log, run.pool)
+                hunk = hunks.judge(
+                    removal, proof, run.pin, run.patched.choice, tree, log, self.sandbox
+                )
             return HunkStep(status=Status.of(bool(hunk.test)), hunk=hunk)
 
         place = f"{removal.path}:{removal.line}"
@@ -155,28 +159,14 @@ class _Prover:
         return found
 
 
-def _upstream_budget(setup: UpstreamSetup, rounds: int, *, thorough: bool) -> Budget | None:
-    """Share the time for upstream's tests among the patches. Return None if too little is left."""
-    whole = setup.budget(thorough=False)
-    share = whole.seconds / rounds
-    if thorough or not whole.seconds:
-        return replace(whole, seconds=whole.seconds and max(share, _LEAST_SECONDS))
-    return replace(whole, seconds=share) if share >= min(_LEAST_SECONDS, whole.seconds) else None
-
-
 def _prover(run: Run, patches: int, *, thorough: bool) -> _Prover:
     linters = ""
     if folder := lint.prepare(run.pin, run.snapshot.repo.path):
         linters = cache_key.packages(run.inputs, "the linters", environment.package_folders(folder))
-    setup = UpstreamSetup(run.project, run.patched.on_gpu, list_runs_anyway=False)
-    key = run.cache_key
-    budget = _upstream_budget(setup, math.ceil(patches / run.patched.capacity()), thorough=thorough)
-    upstream = None
-    if budget:
-        upstream = ChangeTester(
-            setup, budget, run.patched.choice, run.inputs, run.store, key, run.pool
-        )
-    return _Prover(run, linters, upstream)
+    run.hash_packages()
+    return _Prover(
+        run, linters, Sandbox.for_run(run), thorough or patches <= _MOST_WITH_UPSTREAM_TESTS
+    )
 
 
 def prove(

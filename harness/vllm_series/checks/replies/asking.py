@@ -42,9 +42,9 @@ class ProbeClient:
             base_url=server.url, timeout=_TIMEOUT_SECONDS, trust_env=False, limits=limits
         )
 
-    def schema(self) -> Schema:
+    def schema(self, *, pooling: bool) -> Schema:
         document = _parsed(self._http.get("/openapi.json").text)
-        return Schema(document if isinstance(document, dict) else {})
+        return Schema(document if isinstance(document, dict) else {}, pooling=pooling)
 
     def questions(self, schema: Schema, end: int) -> list[ProbeRequest]:
         @cache

@@ -27,6 +27,8 @@ class ApiRoute(Strict, frozen=True):
     streaming: Json = {}
     # Places in a whole reply, each with the place in a stream that must add up to it.
     adds_up: dict[str, str] = {}
+    # Whether only a server of a pooling model answers it.
+    pooling: bool = False
 
 
 class ApiProbe(Strict, frozen=True):
@@ -53,6 +55,8 @@ class Feature(Strict, frozen=True):
 class ProbeFile(Strict, frozen=True):
     format: Literal[1]
     server_args: list[str]
+    pooling_paths: list[str]
+    pooling_args: list[list[str]]
     optional: list[Feature]
     volatile: list[str]
     steady: list[str]
@@ -86,8 +90,9 @@ class ProbeRequest(Struct, frozen=True):
 class Schema:
     """The request fields of each route, as a server's /openapi.json gives them."""
 
-    def __init__(self, document: Json) -> None:
+    def __init__(self, document: Json, *, pooling: bool = False) -> None:
         self._document = document
+        self.pooling = pooling
 
     def _properties(self, schema: Json) -> Json:
         if "$ref" in schema:
@@ -95,7 +100,8 @@ class Schema:
         return dict(schema.get("properties", {}))
 
     def has(self, route: ApiRoute) -> bool:
-        return "post" in self._document.get("paths", {}).get(route.path, {})
+        is_listed = "post" in self._document.get("paths", {}).get(route.path, {})
+        return is_listed and route.pooling == self.pooling
 
     def top_fields(self, route: ApiRoute) -> Json:
         body = self._document["paths"][route.path]["post"].get("requestBody", {})
@@ -130,7 +136,12 @@ def _placed(schema: Schema) -> Iterator[tuple[str, str]]:
 def lacking(schema: Schema) -> list[str]:
     """Return the probes that fit none of a release's routes."""
     used = {name for _, name in _placed(schema)}
-    return [name for name in load().probes if name not in used]
+    pooling = {name for name, route in load().routes.items() if route.pooling}
+    return [
+        name
+        for name, probe in load().probes.items()
+        if name not in used and not (probe.routes and pooling.issuperset(probe.routes))
+    ]
 
 
 def unprobed(schema: Schema) -> list[str]:

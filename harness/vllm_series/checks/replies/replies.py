@@ -1,6 +1,7 @@
 """A reply in a form that can be compared: one value for each place in it."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -51,10 +52,20 @@ def of_stream(events: Iterable[Any]) -> Any:
     return whole
 
 
+def _form(value: Any) -> Any:
+    """Return what must stay of a value that differs each time: its type, and an id's prefix."""
+    if value in (None, ""):
+        return None
+    prefix = re.match(r"[a-z]*[g-z][a-z]*[-_]", value) if isinstance(value, str) else None
+    return f"{prefix[0] if prefix else ''}<{type(value).__name__}>"
+
+
 def _places(value: Any, path: str, dropped: Sequence[str]) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            if key in probes.load().steady or not matches(key, dropped):
+            if key not in probes.load().steady and matches(key, probes.load().volatile):
+                yield from _places(_form(item), f"{path}{key}/", dropped)
+            elif not matches(key, dropped):
                 yield from _places(item, f"{path}{key}/", dropped)
     elif isinstance(value, list):
         for index, item in enumerate(value):
@@ -65,7 +76,7 @@ def _places(value: Any, path: str, dropped: Sequence[str]) -> Iterator[tuple[str
 
 def flatten(status: int, body: Any, *, with_cache: bool) -> Flat:
     """Null, empty and absent are all the same, as they are to a client."""
-    dropped = probes.load().volatile + ([] if with_cache else probes.load().cached)
+    dropped = [] if with_cache else probes.load().cached
     return {STATUS: status, **dict(_places(body, "", dropped))}
 
 

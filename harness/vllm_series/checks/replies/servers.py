@@ -38,6 +38,7 @@ class ApiServers:
     # The pin's and the user's arguments.
     args: Sequence[str]
     logs: Path
+    pooling: bool
 
     @contextmanager
     def _asker(self, runtime: Runtime, features: int, name: str) -> Iterator[ProbeClient]:
@@ -54,15 +55,15 @@ class ApiServers:
 
     def _baseline_with(self, release: Runtime, features: int) -> Baseline:
         with self._asker(release, features, f"unpatched-{features}") as client:
-            schema = client.schema()
+            schema = client.schema(pooling=self.pooling)
             asked = client.questions(schema, models.end_token(self.model))
             found = Baseline(
                 features,
                 asked,
                 client.answers(asked),
                 client.controls(asked),
-                probes.lacking(schema),
-                probes.unprobed(schema),
+                [] if self.pooling else probes.lacking(schema),
+                [] if self.pooling else probes.unprobed(schema),
             )
             # A server whose engine has died takes a moment to exit.
             if features and not client.server.healthy():
@@ -70,8 +71,11 @@ class ApiServers:
             return found
 
     def baseline(self, release: Runtime) -> Baseline:
-        """Ask the release, with as many of the optional features as it survives."""
-        for features in range(len(probes.load().optional), 0, -1):
+        """Ask the release, with as many of the optional features as it survives.
+
+        A pooling server has a use only for the first.
+        """
+        for features in range(1 if self.pooling else len(probes.load().optional), 0, -1):
             try:
                 return self._baseline_with(release, features)
             except server.ServerError:

@@ -1,10 +1,12 @@
 """The step that compares the patched server's replies with the release's, over the whole API."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import glob
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import tomlkit
 from msgspec.structs import replace
 
 from vllm_series.build import models
@@ -22,8 +24,6 @@ from vllm_series.pins.gate import Gate
 from vllm_series.pins.pin import Engine
 from vllm_series.system import console, files
 
-_HOW_TO_DECLARE = "If the series means to change that, declare it under [[gate.api_differs]] in {}."
-
 
 class RepliesStep(Step):
     noun = "API probe"
@@ -37,6 +37,9 @@ class _Comparison:
     model: str
     args: Sequence[str]
     logs: Path
+    pooling: bool
+    # The places at which the replies to the failed probes differ.
+    differing: set[str] = field(default_factory=set)
 
     @cached_property
     def gate(self) -> Gate:
@@ -56,7 +59,13 @@ class _Comparison:
 
     @cached_property
     def _args(self) -> list[str]:
-        return [*self.run.pin.config.live.server_args, *self.gate.args, *self.args]
+        args = [*self.run.pin.config.live.server_args, *self.gate.args, *self.args]
+        if self.pooling:
+            series = self.run.snapshot
+            flags = series.repo.read(series.base, "vllm/engine/arg_utils.py") or b""
+            ways = probes.load().pooling_args
+            args += next((way for way in ways if way[0].encode() in flags), ways[0])
+        return args
 
     @property
     def key(self) -> str:
@@ -64,8 +73,10 @@ class _Comparison:
 
     @cached_property
     def servers(self) -> ApiServers:
-        model = models.variant(self._original, self.run.inputs.folder / "for-api", self._sampling)
-        return ApiServers(model, self._args, self.logs)
+        model = models.variant(
+            self._original, self.run.inputs.folder / f"for-{self.logs.name}", self._sampling
+        )
+        return ApiServers(model, self._args, self.logs, self.pooling)
 
     def _ready(self, runtime: Runtime) -> Runtime:
         return self.run.pool.runtime(self.run.for_servers(runtime, Engine({})))
@@ -98,11 +109,11 @@ class _Comparison:
         return {name: faults for name, faults in found.items() if faults}
 
     def _blame(self, names: list[str]) -> dict[str, int]:
-        def faulty_at(built: Runtime, number: int) -> dict[str, bool]:
+        def faulty_at(built: Runtime, number: int, _faults: list[str]) -> dict[str, bool]:
             faults = self._faults(self._ask(built, f"patch-{number}"))
             return {name: name in faults for name in names}
 
-        found = bisect.blame(self.run, "api", names, faulty_at)
+        found = bisect.blame(self.run, self.logs.name, names, faulty_at)
         return {name: found.patch(name) for name in names}
 
     def cases(self) -> list[Case]:
@@ -119,6 +130,9 @@ class _Comparison:
             faults = self._faults(patched)
         unsteady = {name for name in release if replies.differing(release[name], again[name])}
         confirmed = [name for name in faults if name not in unsteady]
+        for name in confirmed:
+            places = replies.differing(release[name], patched[name])
+            self.differing.update(place.removeprefix(replies.STREAMED) for place in places)
         patches = self._blame(confirmed) if confirmed else {}
         cases = []
         for one in self.baseline.questions:
@@ -136,7 +150,7 @@ class _Comparison:
 
     def gaps(self) -> list[Case]:
         """Return a skip for each thing that could not be compared on this release."""
-        dropped = probes.load().optional[self.baseline.features :]
+        dropped = [] if self.pooling else probes.load().optional[self.baseline.features :]
         reasons = {one.feature: "the release does not serve with it here" for one in dropped}
         reasons |= dict.fromkeys(self.baseline.lacking, "the release has no such route or field")
         reasons |= dict.fromkeys(self.baseline.unprobed, "no probe tests this request field")
@@ -145,13 +159,23 @@ class _Comparison:
         ]
 
 
+def _how_to_declare(run: Run, failed: Sequence[Case], places: Iterable[str]) -> str:
+    table = {
+        "probes": [glob.escape(case.id) for case in failed],
+        "at": sorted(places),
+        "why": "say why",
+    }
+    text = tomlkit.dumps({"gate": {"api_differs": [table]}})
+    return f"If the series means to change that, add this to {run.pin.file}:\n\n{text}"
+
+
 def _was_answered(found: Baseline) -> bool:
     return all(isinstance(reply[replies.STATUS], int) for reply in found.replies.values())
 
 
-def step(model: str, args: Sequence[str]) -> StepSpec:
+def step(model: str, args: Sequence[str], *, pooling: bool = False) -> StepSpec:
     def inputs(run: Run, logs: Path) -> list[str]:
-        comparison = _Comparison(run, model, args, logs)
+        comparison = _Comparison(run, model, args, logs, pooling)
         return [
             comparison.key,
             run.snapshot.base,
@@ -159,14 +183,16 @@ def step(model: str, args: Sequence[str]) -> StepSpec:
         ]
 
     def perform(run: Run, logs: Path) -> RepliesStep:
-        comparison = _Comparison(run, model, args, logs)
+        comparison = _Comparison(run, model, args, logs, pooling)
         with console.progress("Comparing replies over the API"):
             if not comparison.baseline.questions:
                 return RepliesStep.nothing_to_do("the release's /openapi.json lists no known route")
             cases = comparison.cases() + comparison.gaps()
         found = RepliesStep.of_tests(cases)
         if results.failures(cases):
-            return replace(found, detail=_HOW_TO_DECLARE.format(run.pin.file))
+            return replace(
+                found, detail=_how_to_declare(run, results.failures(cases), comparison.differing)
+            )
         if found.status != Status.PASSED:
             return RepliesStep.nothing_to_do("no reply could be compared", cases)
         return found
@@ -175,6 +201,13 @@ def step(model: str, args: Sequence[str]) -> StepSpec:
         data = probes.load()
         return [f"{len(data.probes)} probes, on those of {len(data.routes)} routes that they fit"]
 
+    def is_wanted(run: Run) -> bool:
+        changed = run.snapshot.repo.changed(run.snapshot.base, run.snapshot.tip.id)
+        return not pooling or any(
+            replies.matches(path, probes.load().pooling_paths) for path in changed
+        )
+
+    name = "API replies, pooling" if pooling else "API replies"
     return StepSpec(
-        "API replies", perform, inputs, Slots.SHARED, result=RepliesStep, explain=explain
+        name, perform, inputs, Slots.SHARED, RepliesStep, is_wanted=is_wanted, explain=explain
     )

@@ -90,7 +90,7 @@ class _Comparison:
     def suspects(self, failed: Mapping[Measure, Limit], notes: list[str]) -> list[int]:
         """Return the patches of which one is the first to cost too much."""
 
-        def costs_at(built: Runtime, number: int) -> dict[str, bool]:
+        def costs_at(built: Runtime, number: int, _faults: list[str]) -> dict[str, bool]:
             benchmark = self.benchmark(f"patch-{number}", built, failed)
             verdict = results.overall(map(benchmark.verdict, failed))
             if verdict == Status.INCONCLUSIVE:

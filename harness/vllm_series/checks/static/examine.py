@@ -72,7 +72,7 @@ class StaticChecker:
             clues = {text for flaw in like for text in (flaw.name, flaw.message)}
             diagnostics = [one for one in diagnostics if any(c in one.message for c in clues)]
             gone = {one for one in gone if one.name in clues}
-        found = now.flaws(diagnostics)
+        found = now.flaws(diagnostics) + now.import_cycles(paths)
         seen = set(found)
         found += [flaw for one in gone for flaw in now.uses_of(one) if flaw not in seen]
         found = [flaw for flaw in found if flaw.name not in self.pin.config.static.accept]

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from vllm_series.checks.static import definitions, ty
+from vllm_series.checks.static import cycles, definitions, ty
 from vllm_series.checks.static.definitions import Definition
 from vllm_series.checks.static.ty import Diagnostic, Rule
 from vllm_series.engine.report.results import Case, Status
@@ -161,6 +161,29 @@ class TreeAnalysis:
         absent = next((p for p in there if not (p.is_dir() or p.with_suffix(".py").exists())), None)
         return not (absent and self._is_built(absent.name))
 
+    def _is_unused_fallback(self, found: Diagnostic, nodes: Sequence[ast.AST]) -> bool:
+        """Whether an import is tried only if others fail, of which none does."""
+        for node in nodes:
+            if isinstance(node, ast.Try) and any(handler in nodes for handler in node.handlers):
+                tried = range(node.lineno, node.handlers[0].lineno)
+                own = (one for one in self._diagnostics if one.path == found.path)
+                only_imports = all(
+                    isinstance(one, ast.Import | ast.ImportFrom) for one in node.body
+                )
+                return only_imports and not any(one.start[0] in tried for one in own)
+        return False
+
+    def import_cycles(self, paths: Collection[str]) -> list[Flaw]:
+        """Return a flaw for each cycle that stops one of these modules from being imported."""
+        found: dict[str, Flaw] = {}
+        for path in sorted(self.package.texts.keys() & set(paths)):
+            if cycle := cycles.failure(self.package.texts, path):
+                found.setdefault(
+                    cycle.message,
+                    Flaw(path, Rule.IMPORTED_NAME, cycle.name, cycle.line, cycle.message),
+                )
+        return list(found.values())
+
     def _flaw(self, found: Diagnostic, files: Sources) -> Flaw | None:
         if found.rule not in _EVERYWHERE and not source.in_package(found.path):
             return None
@@ -173,6 +196,8 @@ class TreeAnalysis:
             name = re.findall(pattern, before)[0]
         nodes = _around(files.module(found.path), line)
         if _is_guarded(nodes, found.rule, name, line):
+            return None
+        if found.rule in _IMPORTS and self._is_unused_fallback(found, nodes):
             return None
         if found.rule is Rule.NAME and _is_never_read(nodes, name):
             return None

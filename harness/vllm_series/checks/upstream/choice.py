@@ -10,11 +10,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from vllm_series.checks.upstream import ci_map
-from vllm_series.pysource import source, touched
+from vllm_series.pysource import equivalence, source, touched
 from vllm_series.pysource.own_tests import is_test_file
 from vllm_series.pysource.package import Sources
 from vllm_series.pysource.touched import Symbol
@@ -33,14 +33,21 @@ _MOST_FILES = 60
 _LEAST_SHARE = 0.15
 # How much less a definition needs further files, once its best one has been taken.
 _SATISFIED = 0.5
+_USES_A_SERVER = re.compile(rb"\w*\([^)]*\b(\w*client|\w*server|\w+_runner|llm)\b")
+_CPP_FUNCTION = re.compile(rb"(?m)^[A-Za-z_][\w:<>,*& ]*[ *&](\w+)\(")
+
+# For each test file, its score and the strongest reason for it.
+Scores = dict[str, tuple[float, str]]
 
 
 @dataclass(frozen=True)
 class Chosen:
     path: str
     reason: str
-    # Within the file, the tests that have one of these names go first.
+    # Within the file, the tests that have one of these names are always run.
     names: tuple[str, ...] = ()
+    # Whether it names a changed kernel or data file.
+    by_other_file: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ class _Suite:
     """The tests of a tree, with the clues that lead to them."""
 
     def __init__(self, tree: Git, package: Sources) -> None:
+        self._package = package
         self._stems = Counter(map(source.stem, package.texts))
         self.sources = Sources.under(tree, "tests")
         self.files = set(filter(is_test_file, self.sources.texts))
@@ -62,6 +70,7 @@ class _Suite:
         self.users_of_helper = cache(self._users_of_helper)
         self.importing = cache(self._importing)
         self.by_path = cache(self._by_path)
+        self.scores_by_use = cache(lambda symbol: self.scores(list(self.by_use(symbol))))
 
     def _users_of_helper(self, path: str) -> set[str]:
         """Return the test files that get the fixtures of a module, or seem to import it."""
@@ -80,6 +89,13 @@ class _Suite:
         spellings = (module.encode(), f"from {package} import {stem}".encode())
         texts = self.sources.texts
         return {file for file in self.with_name(stem) if any(s in texts[file] for s in spellings)}
+
+    def _through_exports(self, symbol: Symbol) -> set[str]:
+        """Return the files that import the symbol from a package which passes it on."""
+        name = symbol.owner or symbol.name
+        folders = (f"{folder}/__init__.py" for folder in PurePosixPath(symbol.path).parents)
+        exporting = self._package.with_name(name).intersection(folders)
+        return {file for path in exporting for file in self.importing(path)} & self.with_name(name)
 
     def _by_path(self, path: str) -> list[_Clue]:
         stem = source.stem(path)
@@ -103,7 +119,7 @@ class _Suite:
 
     def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
         """Yield the clues from a file's own text. A file may also be a helper of other files."""
-        importing = self.importing(symbol.path)
+        importing = self.importing(symbol.path) | self._through_exports(symbol)
         owning = self.with_name(symbol.owner) if symbol.owner else set()
         named = self.with_name(symbol.called_as) if symbol.called_as else set()
         calling = self._matching(named & (importing | owning), symbol.called_as, r"\(")
@@ -119,7 +135,7 @@ class _Suite:
         yield _Clue(owning, f"uses {symbol.owner}", 0.5)
         yield _Clue(importing, f"imports {symbol.path}", 0.5)
 
-    def scores(self, clues: Collection[_Clue]) -> dict[str, tuple[float, str]]:
+    def scores(self, clues: Collection[_Clue]) -> Scores:
         """Return the sum of the clues for each test file, with the reason of the strongest."""
         totals: dict[str, float] = defaultdict(float)
         best: dict[str, tuple[float, str]] = {}
@@ -139,9 +155,7 @@ class _Suite:
         return {file: (total, best[file][1]) for file, total in totals.items()}
 
 
-def _through_callers(
-    suite: _Suite, callers: touched.Callers, symbol: Symbol
-) -> dict[str, tuple[float, str]]:
+def _through_callers(suite: _Suite, callers: touched.Callers, symbol: Symbol) -> Scores:
     """Score each file by the one caller that it is closest to."""
     found: dict[str, tuple[float, str]] = {}
     seen = {symbol}
@@ -151,7 +165,7 @@ def _through_callers(
         nearest = sorted(further, key=lambda one: (one.path != symbol.path, one))[:_MOST_CALLERS]
         seen |= further
         for caller in nearest:
-            for file, (score, reason) in suite.scores(list(suite.by_use(caller))).items():
+            for file, (score, reason) in suite.scores_by_use(caller).items():
                 clue = (score * _THROUGH_CALLER**hop, f"{reason}, which leads to {symbol}")
                 found[file] = max(found.get(file, clue), clue)
     return found
@@ -169,43 +183,98 @@ def _merged(shares: dict[str, dict[Symbol, float]]) -> Iterator[str]:
         return sum(gain / place**2 for place, gain in enumerate(gains, start=1))
 
     left = sorted(shares)
-    while left:
+    for _ in range(min(len(left), _MOST_FILES)):
         left.remove(best := max(left, key=worth))
         for symbol, share in shares[best].items():
             need[symbol] *= 1 - _SATISFIED * share
         yield best
+    yield from sorted(left, key=worth, reverse=True)
 
 
-def rank(tree: Git, old: str, new: str, unlikely: Collection[str] = ()) -> list[Chosen]:
-    """Return the test files of `tree`, which holds `new`, that bear on the change from `old`.
+def _kernels(repo: Git, old: str, new: str, path: str) -> set[str]:
+    """Return the C++ functions in which a change lies."""
+    found = set()
+    for revision, lines in zip((old, new), source.changed_lines(repo, old, new, path), strict=True):
+        text = repo.read(revision, path) or b""
+        starts = [(text.count(b"\n", 0, m.start()) + 1, m[1]) for m in _CPP_FUNCTION.finditer(text)]
+        for line in lines:
+            found.update([name.decode() for start, name in starts if start <= line][-1:])
+    return {re.sub(r"_(kernel|impl)$", "", name) for name in found}
 
-    A file with one of the texts in `unlikely` probably needs what this machine lacks.
-    """
-    if not (symbols := touched.by_change(tree, old, new)):
-        return []
-    package = Sources.under(tree, source.PACKAGE)
-    suite = _Suite(tree, package)
-    callers = touched.Callers(package)
-    heavy = {f for f in suite.files if any(t.encode() in suite.sources.texts[f] for t in unlikely)}
-    shares: dict[str, dict[Symbol, float]] = defaultdict(dict)
-    reasons: dict[str, tuple[float, str]] = {}
-    names: dict[str, set[str]] = defaultdict(set)
-    for symbol in symbols:
-        direct = suite.scores([*suite.by_use(symbol), *suite.by_path(symbol.path)])
-        indirect = _through_callers(suite, callers, symbol)
-        scores = {}
-        for file in direct.keys() | indirect.keys():
-            parts = [side[file] for side in (direct, indirect) if file in side]
-            score, reason = max(parts)
-            scores[file] = (score * (_UNLIKELY_TO_RUN if file in heavy else 1), reason)
-        ranked = sorted(scores, key=lambda file: (-scores[file][0], file))[:_MOST_FILES]
-        for file in ranked:
-            share = scores[file][0] / (scores[ranked[0]][0] or 1)
-            if share >= _LEAST_SHARE:
-                shares[file][symbol] = share**2
-                reasons[file] = max(reasons.get(file, scores[file]), scores[file])
-                names[file] |= {symbol.called_as} - {""}
-    return [
-        Chosen(file, f"it {reasons[file][1]}", tuple(sorted(names[file])))
-        for file in _merged(shares)
-    ]
+
+class Ranker:
+    def __init__(self, tree: Git, unlikely: Collection[str] = ()) -> None:
+        """Rank the test files of `tree`. A test with a text in `unlikely` may not run here."""
+        self._tree = tree
+        self._unlikely = [text.encode() for text in unlikely]
+        self._chance = cache(self._chance_to_run)
+
+    @cached_property
+    def _package(self) -> Sources:
+        return Sources.under(self._tree, source.PACKAGE)
+
+    @cached_property
+    def _suite(self) -> _Suite:
+        return _Suite(self._tree, self._package)
+
+    @cached_property
+    def _callers(self) -> touched.Callers:
+        return touched.Callers(self._package)
+
+    def _chance_to_run(self, file: str) -> float:
+        """Lower a file by the share of its tests that need what this machine lacks."""
+        text = self._suite.sources.texts[file]
+        if not any(mark in text for mark in self._unlikely):
+            return 1
+        tests = text.split(b"def test")[1:] or [text]
+        light = [
+            test
+            for test in tests
+            if not any(mark in test for mark in self._unlikely) and not _USES_A_SERVER.match(test)
+        ]
+        return max(len(light) / len(tests), _UNLIKELY_TO_RUN)
+
+    def _clues(self, repo: Git, old: str, new: str) -> Iterator[tuple[Symbol, Scores]]:
+        for symbol in touched.by_change(repo, old, new):
+            suite = self._suite
+            scores = suite.scores([*suite.by_use(symbol), *suite.by_path(symbol.path)])
+            for file, score in _through_callers(suite, self._callers, symbol).items():
+                scores[file] = max(scores.get(file, score), score)
+            yield symbol, scores
+        for path in repo.changed(old, new):
+            if (
+                source.in_package(path)
+                or path.startswith("tests/")
+                or equivalence.is_documentation(path)
+            ):
+                continue
+            names = {PurePosixPath(path).name}
+            if path.endswith(equivalence.C_LIKE):
+                names |= _kernels(repo, old, new, path)
+            for name in sorted(names):
+                clue = _Clue(self._suite.sources.mentioning(name), f"names {name}")
+                yield Symbol(path, name=name), self._suite.scores([clue])
+
+    def rank(self, repo: Git, old: str, new: str) -> list[Chosen]:
+        """Return the test files that bear on a change in `repo`, best first."""
+        shares: dict[str, dict[Symbol, float]] = defaultdict(dict)
+        reasons: Scores = {}
+        names: dict[str, set[str]] = defaultdict(set)
+        for symbol, found in self._clues(repo, old, new):
+            scores = {f: (score * self._chance(f), why) for f, (score, why) in found.items()}
+            ranked = sorted(scores, key=lambda file: (-scores[file][0], file))[:_MOST_FILES]
+            for file in ranked:
+                share = scores[file][0] / (scores[ranked[0]][0] or 1)
+                if share >= _LEAST_SHARE:
+                    shares[file][symbol] = share**2
+                    reasons[file] = max(reasons.get(file, scores[file]), scores[file])
+                    names[file] |= {symbol.called_as} - {""}
+        return [
+            Chosen(
+                file,
+                f"it {reasons[file][1]}",
+                tuple(sorted(names[file])),
+                any(not symbol.path.endswith(".py") and symbol.name for symbol in shares[file]),
+            )
+            for file in _merged(shares)
+        ]

@@ -72,7 +72,11 @@ def _not_covered(report: Report) -> Iterator[str]:
     if skipped := sum(case.outcome == Status.SKIPPED for case in cases):
         yield console.count(skipped, "skipped case")
     if left := sum(len(step.left_out) for step in report.steps):
-        yield f"{console.count(left, 'test file')} left for lack of time"
+        yield console.count(left, "lower-ranked test file")
+    if report.on_gpu and report.patches:
+        yield "which code of each patch ran"
+    if accepted := unreached(report):
+        yield f"{console.count(len(accepted), 'patch')} that nothing ran"
     reaches = [patch.reach for patch in report.patches if patch.reach]
     total = sum(reach.statements for reach in reaches)
     if missed := total - sum(reach.executed for reach in reaches):

@@ -127,14 +127,18 @@ AnyStep = TypeVar("AnyStep", bound=Step)
 
 
 class Reach(Struct, frozen=True):
-    """Which of a patch's new statements in the package were executed by a test or a probe."""
+    """Which of a patch's new statements and changed functions a test or a probe executed."""
 
     statements: int
     executed: int
-    # Whether any of its code ran, apart from what merely importing its files runs.
+    # Whether any of its changed functions ran, in a server or in a test that passed.
     reached: bool
     # For each file, the first lines of the statements that were not executed.
     missed: dict[str, list[int]] = {}
+    functions: int = 0
+    missed_functions: list[str] = []
+    # The steps that ran some of its changed functions.
+    ran_by: list[str] = []
 
 
 class PatchResult(Struct):
@@ -152,8 +156,10 @@ class PatchResult(Struct):
     live_before: list[Case] = []
     # The failures of other steps that were traced to it.
     blamed: list[Case] = []
-    # None if that was not measured, or if it adds no Python statement to the package.
+    # None if that was not measured, or if it changes no Python code of the package.
     reach: Reach | None = None
+    # In words, what ran its changed code, or why nothing had to.
+    tested_by: str = ""
 
     @property
     def failed(self) -> bool:
@@ -185,6 +191,11 @@ class Report(Struct):
     command: str = ""
     # The topics of the checks that were no part of this run, such as "speed".
     not_checked: list[str] = []
+    # Whether every step passed, but nothing ran the code of some patch.
+    incomplete: bool = False
+    # Whether this was `check --quick`, which can find a fault, and never passes.
+    quick: bool = False
+    interrupted: bool = False
 
     def first(self, kind: type[AnyStep]) -> AnyStep | None:
         return next((step for step in self.steps if isinstance(step, kind)), None)
@@ -198,7 +209,11 @@ class Report(Struct):
     def verdict(self) -> str:
         if self.passed:
             return "passed as a rehearsal" if self.rehearsal else "passed"
-        return "failed"
+        if self.interrupted:
+            return "interrupted"
+        if self.quick and all(step.is_ok for step in self.steps):
+            return "nothing found"
+        return "incomplete" if self.incomplete else "failed"
 
 
 def overall(statuses: Iterable[Status]) -> Status:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vllm_series.engine.report import findings
 from vllm_series.engine.report.results import Case, Report, Status, Step, error_line
-from vllm_series.system import console
+from vllm_series.system import console, hints
 from vllm_series.system.errors import SeriesError, UsageError
 
 REHEARSAL = "This was a rehearsal of the GPU run on the CPU. Nothing ran on a GPU."
@@ -47,22 +47,25 @@ def not_saved(report: Report) -> str:
 def show(report: Report) -> None:
     # What did not pass comes first, and then the command that repeats it.
     lines = [line for s in report.steps if not s.is_ok for line in _step_lines(report, s)]
-    if report.command and not report.passed:
+    if report.command and not all(step.is_ok for step in report.steps):
         lines.append(f"\nTo repeat what did not pass: {report.command}")
     lines += [line for s in report.steps if s.is_ok for line in _step_lines(report, s)]
     console.out("".join(f"{line}\n" for line in lines))
     for step in report.steps:
         step.print_table()
+    if tested := [(str(p.number), p.subject, p.tested_by) for p in report.patches if p.tested_by]:
+        console.table(("#", "Patch", "What ran its code"), tested)
+        console.out("")
     rows = [(s.name, s.status, console.duration(s.seconds), summary(s)) for s in report.steps]
     console.table(("Step", "Result", "Time", ""), rows)
     if report.differences:
         console.out(f"\nThe checkout differs from the patch files: {'; '.join(report.differences)}")
     if report.unhashable:
         console.out(f"\n{not_saved(report)}")
-    for patch in findings.unreached(report):
-        console.warn(f'no test and no probe reached patch {patch.number}, "{patch.subject}"')
     if report.passed:
         console.out(f"\n{findings.coverage(report)}")
+    if report.quick:
+        console.out(f"\nThis was a quick look. Only {hints.command('check')} can pass a series.")
     if report.rehearsal:
         console.out(f"\n{REHEARSAL}")
     console.out(f"\n{report.verdict.upper()}: vLLM {report.pin} {report.backend}".rstrip())
@@ -78,8 +81,7 @@ def raise_error(report: Report) -> None:
 
 def require_passed(report: Report, folder: Path) -> None:
     raise_error(report)
-    if not report.passed:
-        bad = ", ".join(f"{s.name} {s.status}" for s in report.steps if not s.is_ok)
+    if bad := ", ".join(f"{s.name} {s.status}" for s in report.steps if not s.is_ok):
         raise SeriesError(bad, f"The logs are in {folder / 'logs'}")
 
 

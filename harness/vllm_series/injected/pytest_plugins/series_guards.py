@@ -1,7 +1,4 @@
-"""A pytest plugin for vLLM's own environment, so it can import nothing of the harness.
-
-It ends a test at once when the test reaches for something that it must not have here.
-"""
+"""Ending a test at once when it reaches for something that it must not have here."""
 
 from __future__ import annotations
 
@@ -13,11 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-import pytest
-
-
-class CannotRun(pytest.skip.Exception):  # type: ignore[misc, name-defined]
-    """As a skip, it is no `Exception`, so code that retries does not catch it."""
+from series_recorder import CannotRun
 
 
 def _is_local(host: Any) -> bool:
@@ -76,3 +69,7 @@ def keep_light() -> None:
     kind.start = _refusing("it starts an engine or a worker in another process")
     if whole_model := getattr(sys.modules.get("vllm"), "LLM", None):
         whole_model.__init__ = _refusing("it loads a model")
+    # vLLM inspects a model in another Python, only to keep CUDA out of this one.
+    registry: Any = sys.modules.get("vllm.model_executor.models.registry")
+    if registry:
+        registry._run_in_subprocess = lambda function: function()

@@ -1,4 +1,4 @@
-"""A pytest plugin for vLLM's own environment, so it can import nothing of the harness.
+"""A pytest plugin that makes the cleanup between tests quick.
 
 After each test, upstream's conftest thaws and collects all of Python's objects. Nearly all of
 those are imported modules, so that takes far longer than most tests. This keeps what was imported

@@ -1,34 +1,42 @@
-"""A pytest plugin for vLLM's own environment, so it can import nothing of the harness.
+"""A pytest plugin that writes a line as each test starts and ends. testing/results.py reads them.
 
-It runs one file's tests within a time limit, the likeliest first. It writes a line as each starts
-and ends, so that nothing is lost if the process dies. upstream/runner.py reads those lines.
+So nothing is lost if the process dies. Use it as `-p series_recorder --series-results=FILE`.
 """
 
 from __future__ import annotations
 
-import inspect
+import errno
 import json
-import re
-import signal
+import os
 import time
-from collections import Counter
-from collections.abc import Generator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import pytest
-from series_guards import CannotRun
 
-# Each function runs with this many of its parameters before any function runs with more.
-_FIRST_PARAMETERS = 4
-_DETAIL_CHARACTERS = 3000
+_DETAIL_CHARACTERS = 6000
 # What a test lacks, by the class of an error that it meets.
 _LACKS = {
     "LocalEntryNotFoundError": "it needs a model",
     "OfflineModeIsEnabled": "it needs a model",
-    "ModuleNotFoundError": "it needs a package that is not installed",
+    "HfHubHTTPError": "it needs a model",
+    "MemoryError": "it needs more memory",
+    **dict.fromkeys(
+        (
+            "ConnectionError",
+            "ConnectError",
+            "ConnectTimeout",
+            "ReadTimeout",
+            "SSLError",
+            "gaierror",
+        ),
+        "it needs the network",
+    ),
 }
+
+
+class CannotRun(pytest.skip.Exception):  # type: ignore[misc, name-defined]
+    """A guard ended the test. As a skip it is no `Exception`, so code that retries lets it by."""
 
 
 class TooSlow(pytest.skip.Exception):  # type: ignore[misc, name-defined]
@@ -36,63 +44,64 @@ class TooSlow(pytest.skip.Exception):  # type: ignore[misc, name-defined]
 
 
 def record(results: str, **fields: object) -> None:
-    with Path(results).open("a") as stream:
-        stream.write(json.dumps(fields) + "\n")
+    """Append in one write, since several processes can share the file."""
+    file = os.open(results, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    os.write(file, json.dumps(fields, ensure_ascii=False).encode(errors="replace") + b"\n")
+    os.close(file)
 
 
-def _lack(error: BaseException | None) -> str:
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(10):
         if error is not None:
-            if type(error).__name__ in _LACKS:
-                return _LACKS[type(error).__name__]
-            error = error.__cause__ or error.__context__
-    return ""
+            yield error
+            error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
-def _give_up(*_args: object) -> NoReturn:
-    raise TooSlow("it takes too long")
+def _lack(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        is_the_trees = (error.name or "").partition(".")[0] in ("vllm", "tests")
+        return "" if is_the_trees else "it needs a package that is not installed"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EADDRINUSE):
+        return "it needs a free port, or more disk"
+    if getattr(error, "is_environment_fault", False):
+        return "its server was killed"
+    names = (kind.__name__ for kind in type(error).__mro__)
+    return next((_LACKS[name] for name in names if name in _LACKS), "")
+
+
+def failure(error: BaseException | None, detail: str) -> dict[str, str]:
+    """Describe a failure by the types of its exceptions, and by where the first was raised."""
+    errors = list(_chain(error))
+    lack = next(filter(None, map(_lack, errors)), "")
+    cause = "environment" if lack else ""
+    if not lack and any(isinstance(one, (ImportError, NameError, SyntaxError)) for one in errors):
+        cause = "name"
+    frame = errors[-1].__traceback__ if errors else None
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    where = frame.tb_frame.f_code.co_name if frame else ""
+    return {
+        "outcome": "failed",
+        "reason": lack,
+        "cause": cause,
+        "signature": " ".join([*(type(one).__name__ for one in errors), where]),
+        "detail": detail[-_DETAIL_CHARACTERS:],
+    }
 
 
 class Recorder:
-    def __init__(self, job: dict[str, Any], file: dict[str, Any], done: set[str], end: float):
-        self._job = job
-        self._file = file
-        self._done = done
-        self._end = end
+    def __init__(self, results: str) -> None:
+        self.results = results
         self._outcome: dict[str, str] = {}
+        self._started = 0.0
 
-    def _is_wanted(self, item: pytest.Item) -> bool:
-        def among(names: list[str]) -> bool:
-            return item.nodeid in names or item.nodeid.startswith(
-                tuple(name + mark for name in names for mark in ("::", "[", "/"))
-            )
-
-        only = self._file["only"]
-        left_out = item.nodeid in self._done or among(self._job["leave_out"])
-        return not left_out and (not only or among(only))
-
-    def _is_likely(self, item: pytest.Item) -> bool:
-        with suppress(OSError, TypeError):
-            text = inspect.getsource(getattr(item, "function", Recorder))
-            return not set(re.findall(r"\w+", text)).isdisjoint(self._file["names"])
-        return False
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        seen: Counter[str] = Counter()
-        likely: dict[str, bool] = {}
-        order = {}
-        for item in filter(self._is_wanted, items):
-            function = item.nodeid.partition("[")[0]
-            seen[function] += 1
-            if function not in likely:
-                likely[function] = self._is_likely(item)
-            order[item] = (seen[function] > _FIRST_PARAMETERS, not likely[function])
-        items[:] = sorted(order, key=order.__getitem__)
+    def more_about(self, test: str, outcome: str) -> dict[str, object]:
+        """Return further fields for the line of a test that has just ended."""
+        return {}
 
     def _note(self, report: Any, error: BaseException | None) -> None:
-        """A test's outcome is that of its first phase that does not pass."""
-        if report.passed or self._outcome:
+        """A test's outcome is that of its first phase that fails, or else of one that skips."""
+        if report.passed or self._outcome.get("outcome", "skipped") != "skipped":
             return
         if isinstance(error, (CannotRun, TooSlow)):
             outcome = "too slow" if isinstance(error, TooSlow) else "cannot run"
@@ -101,36 +110,38 @@ class Recorder:
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
             self._outcome = {"outcome": "skipped", "reason": why.removeprefix("Skipped: ")}
         else:
-            detail = report.longreprtext[-_DETAIL_CHARACTERS:]
-            self._outcome = {"outcome": "failed", "reason": _lack(error), "detail": detail}
+            self._outcome = failure(error, report.longreprtext)
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         report = (yield).get_result()
         caught = getattr(getattr(report, "call", None), "excinfo", None)
+        self._outcome = {}
         self._note(report, caught and caught.value)
         if self._outcome:
-            record(self._job["results"], test=self._file["path"], **self._outcome)
-            self._outcome = {}
+            record(self.results, test=collector.nodeid, **self._outcome)
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         self._note((yield).get_result(), call.excinfo.value if call.excinfo else None)
 
-    def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        results = self._job["results"]
-        for index, item in enumerate(session.items):
-            started = time.monotonic()
-            if index and started > self._end:  # Each turn runs at least one test.
-                record(results, test=self._file["path"], outcome="cut short")
-                break
-            record(results, test=item.nodeid, outcome="started")
-            self._outcome = {}
-            signal.signal(signal.SIGALRM, _give_up)
-            signal.setitimer(signal.ITIMER_REAL, self._job["per_test"])
-            following = next(iter(session.items[index + 1 : index + 2]), None)
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            outcome = self._outcome or {"outcome": "passed"}
-            record(results, test=item.nodeid, seconds=time.monotonic() - started, **outcome)
-        return True
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        record(self.results, test=nodeid, outcome="started")
+        self._outcome = {}
+        self._started = time.monotonic()
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        outcome = self._outcome or {"outcome": "passed"}
+        more = self.more_about(nodeid, outcome["outcome"])
+        seconds = round(time.monotonic() - self._started, 3)
+        record(self.results, test=nodeid, seconds=seconds, **outcome, **more)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--series-results")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.pluginmanager.has_plugin("dsession"):  # xdist's controller runs no test.
+        config.pluginmanager.register(Recorder(config.getoption("series_results")))
