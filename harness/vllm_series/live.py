@@ -2,14 +2,14 @@
 
 import os
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from vllm_series.audit import routes
 from vllm_series.audit.run import run as audit
-from vllm_series.build import gpu
-from vllm_series.build.models import fetch as fetch_model
+from vllm_series.build import gpu, models
 from vllm_series.build.models import variant as model_variant
 from vllm_series.build.runtime import HOST
 from vllm_series.checks.live.target import VARIABLE, Target
@@ -46,6 +46,10 @@ def target() -> Target:
     if VARIABLE not in os.environ:
         raise UsageError("the live tests are run by `make check`")
     return msgspec.json.decode(os.environ[VARIABLE], type=Target)
+
+
+def fetch_model(name: str) -> Path:
+    return models.fetch(target().models.get(name, name))
 
 
 def gpu_count() -> int:

@@ -1,11 +1,12 @@
 """Finding or downloading a model's folder, and making variants of it."""
 
+import itertools
 import json
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache as once
-from functools import partial
 from pathlib import Path
 
 from vllm_series.system import cache, files, hints
@@ -14,6 +15,7 @@ from vllm_series.system.errors import SeriesError, UsageError
 GENERATION_CONFIG = "generation_config.json"
 
 _WEIGHTS = ("*.safetensors", "*.bin")
+_OTHER_FORMS = ("onnx/*", "openvino/*", "original/*", "runs/*", "coreml/*")
 _SUPPORT = ["*.json", "*.jinja", "*.model", "*.py", "*.tiktoken", "*.txt"]
 # Steps that run side by side ask for the same model.
 _downloading = threading.Lock()
@@ -86,7 +88,16 @@ def variables() -> dict[str, str]:
     }
 
 
-def _served_commit(model: str, hub: Path | None) -> str | None:
+def at_revision(model: str, args: Sequence[str]) -> str:
+    """Return `model@revision` if a server's arguments ask for a revision of a Hub id."""
+    words = [part for word in args for part in word.split("=", 1)]
+    revisions = [value for flag, value in itertools.pairwise(words) if flag == "--revision"]
+    return (
+        f"{model}@{revisions[-1]}" if revisions and not Path(model).expanduser().exists() else model
+    )
+
+
+def _served_commit(model: str, revision: str | None, hub: Path | None) -> str | None:
     """Return the commit at which the Hub serves a model's config.json, if the model has one.
 
     A mirror can say that `main` is at a newer commit, whose files it does not have yet.
@@ -95,30 +106,60 @@ def _served_commit(model: str, hub: Path | None) -> str | None:
     from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        return Path(hf_hub_download(model, "config.json", cache_dir=hub)).parent.name
+        config = hf_hub_download(model, "config.json", revision=revision, cache_dir=hub)
     except EntryNotFoundError:
-        return None
+        return revision
+    return Path(config).parent.name
+
+
+def _snapshot(model: str, hub: Path | None) -> Path | None:
+    """Return None if no weights came. The client also says nothing if the listing fails."""
+    from huggingface_hub import snapshot_download
+
+    name, _, revision = model.partition("@")
+    commit = _served_commit(name, revision or None, hub)
+    for weights in _WEIGHTS:
+        # Weights in a subfolder are another copy, but its settings, as in 1_Pooling/, are needed.
+        folder = Path(
+            snapshot_download(
+                name,
+                revision=commit,
+                cache_dir=hub,
+                allow_patterns=[*_SUPPORT, weights],
+                ignore_patterns=[f"*/{weights}", *_OTHER_FORMS],
+            )
+        )
+        if any(folder.glob(weights)):
+            return folder
+    return None
 
 
 def download(model: str, hub: Path | None = None) -> Path:
     """Download a model into `hub`, or into the user's own Hub cache."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
+    as_folder = f"give a folder as {hints.option('model')}"
     try:
-        commit = _served_commit(model, hub)
-        snapshot = partial(snapshot_download, revision=commit, ignore_patterns="*/*", cache_dir=hub)
-        for weights in _WEIGHTS:
-            folder = Path(snapshot(model, allow_patterns=[*_SUPPORT, weights]))
-            if any(folder.glob(weights)):
-                break
+        if not (folder := _snapshot(model, hub)):
+            time.sleep(2)
+            folder = _snapshot(model, hub)
+    except GatedRepoError as error:
+        said = error.server_message or str(error).strip().splitlines()[-1]
+        hint = f"Ask for access on its page and set HF_TOKEN, or {as_folder}."
+        raise UsageError(f"{model} is gated: {said}", hint) from None
     except Exception as error:  # The Hub client's errors have no common base.
         cause = str(error).strip().partition("\n")[0]
         raise UsageError(
             f"{model} is not a folder, and could not be downloaded from the Hub: {cause}",
-            f"Check the name and the network, or give a folder as {hints.option('model')}.",
+            f"Check the name and the network, or {as_folder}.",
         ) from None
+    if folder is None:
+        raise UsageError(
+            f"the Hub gave no weights for {model}, as {' or '.join(_WEIGHTS)}, in two tries",
+            f"It may be busy, or have them only in another form, such as GGUF. Try later, or {as_folder}.",
+        )
     return folder
 
 

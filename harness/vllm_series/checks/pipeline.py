@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vllm_series.build import installed
+from vllm_series.build import installed, models
 from vllm_series.checks import last_check, quick
 from vllm_series.checks.accuracy import bisect
 from vllm_series.checks.accuracy import options as gate_options
@@ -90,9 +90,10 @@ class Pipeline:
         seconds: float | None = None,
     ) -> StepSpec:
         options = self.options
+        args = foreground.words(options.args or ())
         plan = perf.PerfPlan(
-            os.fspath(options.model or self.project.model),
-            self.inputs.arguments(foreground.words(options.args or ())),
+            models.at_revision(os.fspath(options.model or self.project.model), args),
+            self.inputs.arguments(args),
             self.inputs.arguments(foreground.words(patched_args)),
             prompts.load(Path(options.prompts)) if options.prompts else (),
             margin=perf.MARGIN if margin is None else margin,

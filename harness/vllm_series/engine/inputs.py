@@ -78,12 +78,16 @@ class Inputs:
                 self._copies[path] = self._copy(path, name or str(path))
             return self._copies[path]
 
-    def model(self, name: str) -> Path:
-        """Return this run's copy of a model. The Hub is asked once, so all steps get one commit."""
+    def fetch(self, name: str) -> Path:
+        """Return a model's own folder. The Hub is asked once, so all steps get one commit."""
         with self.fetching:
             if name not in self._models:
                 self._models[name] = models.fetch(name)
-        return self.copy(self._models[name], name)
+            return self._models[name]
+
+    def model(self, name: str) -> Path:
+        """Return this run's copy of a model."""
+        return self.copy(self.fetch(name), name)
 
     def _copy(self, path: Path, name: str) -> Path:
         is_huge = path.is_dir() and any(islice(path.rglob("*"), _MOST_FILES, None))

@@ -28,7 +28,13 @@ def execute(runtime: Runtime, command: Sequence[str], outer: Mapping[str, str]) 
 
 def serve_command(runtime: Runtime, model: str, args: Sequence[str]) -> list[str]:
     """Return the `vllm serve` command. `args` come last, so that they override our flags."""
-    command = [runtime.vllm, "serve", str(models.fetch(model)), "--served-model-name", model]
+    command = [
+        runtime.vllm,
+        "serve",
+        str(models.fetch(models.at_revision(model, args))),
+        "--served-model-name",
+        model,
+    ]
     return [*command, "--host", HOST, *runtime.serve_args, *args]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from vllm_series.build import environment, models
+from vllm_series.build import environment
 from vllm_series.build.runtime import Runtime
 from vllm_series.engine.inputs import Inputs
 from vllm_series.engine.report.results import Case, Status
@@ -47,7 +47,7 @@ class Sandbox:
         packages = []
 
         def real() -> dict[str, Path]:
-            further = {name: models.fetch(name) for name in config.live.models}
+            further = {name: inputs.fetch(name) for name in config.live.models}
             return {project.model: inputs.model(project.model), **further}
 
         with inputs.fetching:

@@ -31,6 +31,7 @@ class Hub(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.described = SERVED
+        self.is_gated = self.is_busy = False
         self.files = {"config.json": b"{}", "model.safetensors": b"weights"}
 
     def pages(self):
@@ -48,7 +49,7 @@ class Hub(http.server.ThreadingHTTPServer):
         }
         return {path: json.dumps(page).encode() for path, page in as_json.items()} | {
             f"/{MODEL}/resolve/{revision}/{name}": data
-            for revision in ("main", SERVED)
+            for revision in ("main", "v1", SERVED)
             for name, data in self.files.items()
         }
 
@@ -56,6 +57,14 @@ class Hub(http.server.ThreadingHTTPServer):
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.page = self.server.pages().get(urlparse(self.path).path, b"")
+        if self.server.is_gated or (self.server.is_busy and self.path.startswith("/api/")):
+            self.page = b""
+            self.send_response(401 if self.server.is_gated else 503)
+            if self.server.is_gated:
+                self.send_header("X-Error-Code", "GatedRepo")
+                self.send_header("X-Error-Message", "Accept the licence first")
+            self.end_headers()
+            return
         self.send_response(200 if self.page else 404)
         if self.path.startswith(f"/{MODEL}/resolve/") and not self.page:
             self.send_header("X-Error-Code", "EntryNotFound")
@@ -102,7 +111,8 @@ def fetch(hub, tmp_path):
 
 def files_of(done):
     assert done.returncode == 0, done.stderr
-    return {path.name: path.read_bytes() for path in Path(done.stdout.strip()).iterdir()}
+    folder = Path(done.stdout.strip())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files.files_under(folder)}
 
 
 @pytest.mark.parametrize("described", [SERVED, NEWER], ids=["in-step", "files-are-behind"])
@@ -129,3 +139,29 @@ def test_a_run_keeps_its_model_when_the_hub_moves_on(tmp_path, monkeypatch):
     run = Inputs(tmp_path / "run")
     assert [(run.model(MODEL) / "config.json").read_text() for _ in range(2)] == [SERVED] * 2
     assert (Inputs(tmp_path / "next").model(MODEL) / "config.json").read_text() == NEWER
+
+
+def test_settings_in_a_subfolder_come_too_and_another_copy_of_the_weights_does_not(hub, fetch):
+    wanted = hub.files | {"1_Pooling/config.json": b"{}"}
+    hub.files = wanted | {"fp32/model.safetensors": b"more"}
+    assert files_of(fetch()) == wanted
+
+
+def test_a_model_with_no_weights_is_an_error(hub, fetch):
+    hub.files = {"config.json": b"{}", "model.gguf": b"weights"}
+    assert "the Hub gave no weights for some/model" in fetch().stderr
+
+
+def test_a_hub_that_cannot_list_the_files_is_an_error(hub, fetch):
+    hub.is_busy = True
+    assert "UsageError" in fetch().stderr
+
+
+def test_a_gated_model_gets_the_hubs_own_explanation(hub, fetch):
+    hub.is_gated = True
+    assert "some/model is gated: Accept the licence first" in fetch().stderr
+
+
+def test_the_revision_in_the_servers_arguments_is_the_one_that_is_fetched(hub, fetch):
+    assert files_of(fetch(models.at_revision(MODEL, ["--revision", "v1"]))) == hub.files
+    assert fetch(models.at_revision(MODEL, ["--revision=v2"])).returncode

@@ -73,7 +73,7 @@ def plan(
             f"{hints.option('args')} cannot set {taken[0]}, which the gate sets itself"
         )
     return Plan(
-        model or project.model,
+        models.at_revision(model or project.model, args),
         design=stats.Design(**design),
         thresholds=thresholds.load(project.resource("ci/thresholds.toml")),
         prompts=prompt_files.load(prompts) if prompts else prompt_files.built_in(),

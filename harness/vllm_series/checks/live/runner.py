@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from vllm_series.build import environment, models
+from vllm_series.build import environment
 from vllm_series.build.runtime import Runtime
 from vllm_series.checks.live.suite import Suite
 from vllm_series.checks.live.target import VARIABLE, Target
@@ -44,16 +44,19 @@ class LiveTests:
     def _model(self) -> Path:
         return self.inputs.model(self.project.model)
 
+    @property
+    def _others(self) -> dict[str, str]:
+        return {name: str(self.inputs.fetch(name)) for name in self.project.pin.config.live.models}
+
     @cached_property
     def key(self) -> str:
         """A key for all that decides the results, apart from the tree and the setting."""
         if not self.cases:
             return ""
-        others = self.project.pin.config.live.models
         return files.digest(
             Suite.of(self.project, self.inputs).key,
             self._model.parent.name,
-            *(self.inputs.watch(name, [models.fetch(name)]) for name in others),
+            *(self.inputs.watch(name, [Path(folder)]) for name, folder in self._others.items()),
             repr((list(self.cases), list(self.traits))),
         )
 
@@ -63,7 +66,7 @@ class LiveTests:
         suite = Suite.of(self.project, self.inputs)
         settings = self.project.pin.config.live
         settings = replace(settings, traits=[*settings.traits, *self.traits])
-        target = Target(runtime, settings, str(self._model), str(logs))
+        target = Target(runtime, settings, str(self._model), str(logs), self._others)
         newer = suite.newer_than_copy(self.cases)
         found = _pytest(suite, target, [case for case in self.cases if case not in newer])
         found += _pytest(Suite(suite.shipped, None), replace(target, logs=f"{logs}/shipped"), newer)

@@ -15,3 +15,5 @@ class Target(msgspec.Struct, frozen=True):
     live: Live
     model: str
     logs: str
+    # The folder of each of the pin's further models, as it was hashed.
+    models: dict[str, str] = {}
