@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from vllm_series.checks.static import ty
 from vllm_series.checks.static.examine import working_in
 from vllm_series.pins.pin import Static
+from vllm_series.system.errors import UsageError
 from vllm_series.system.git import Git
 from world import commit, git
 
@@ -134,3 +136,11 @@ def test_a_fallback_import_counts_only_if_the_first_fails(flaws_of):
     body += "    except ImportError:\n        from vllm.old import load"
     assert flaws_of(added(body.format("load"))) == []
     assert "vllm.old" in flaws_of(added(body.format("absent as load")))[0]
+
+
+def test_a_ty_that_has_renamed_a_rule_is_noticed(flaws_of, monkeypatch):
+    assert flaws_of(added("return undefined_name"))
+    dumps = ty.tomlkit.dumps
+    monkeypatch.setattr(ty.tomlkit, "dumps", lambda x: dumps(x).replace(ty.Rule.NAME, "renamed"))
+    with pytest.raises(UsageError, match="does not know a rule"):
+        flaws_of(added("return undefined_name"))

@@ -12,6 +12,7 @@ import tomlkit
 from ty import find_ty_bin
 
 from vllm_series.system import files, process
+from vllm_series.system.errors import UsageError
 from vllm_series.system.git import decode
 
 # vLLM's requests and settings are built on these. A class with an unknown base may have any
@@ -80,6 +81,11 @@ def check(tree: Path, paths: Sequence[str], python: str) -> list[Diagnostic]:
         done = process.run(command, cwd=tree, env={}, check=False)
     if done.returncode not in (0, _FOUND_SOMETHING):
         raise process.CommandError(command[:2], done.returncode, decode(done.stdout + done.stderr))
+    if b"unknown-rule" in done.stdout + done.stderr:  # It would go on, and find nothing.
+        raise UsageError(
+            f"this version of ty does not know a rule that we need:\n{process.tail(decode(done.stderr or done.stdout))}",
+            "Install the version of ty in scripts/requirements.lock.",
+        )
     found = []
     for entry in json.loads(done.stdout or "[]"):
         if (rule := entry["check_name"]) in set(Rule):
