@@ -236,3 +236,14 @@ def test_fetch_gets_what_the_gpu_tests_download(with_gpu, monkeypatch):
     folder = fetch.fill(with_gpu.project, "gpu")
     assert fetched == [with_gpu.project.defaults.gpu.model, "some/adapter"]
     assert (folder / "assets/a.ogg").read_text() == "sound"
+
+
+def test_the_headers_of_the_pins_own_python_are_checked(cards, monkeypatch, tmp_path):
+    cards(H100)
+    monkeypatch.setattr(preflight.sys, "version_info", (3, 12))
+    write(tmp_path, {"driver/python3.11": f"#!/bin/sh\necho {tmp_path}\n", "Python.h": ""})
+    (tmp_path / "driver/python3.11").chmod(0o755)
+    preflight.examine(OLD, "cuda", {})
+    write(tmp_path, {"Python.h": None})
+    with pytest.raises(UsageError, match=r"python3\.11-dev"):
+        preflight.examine(OLD, "cuda", {})

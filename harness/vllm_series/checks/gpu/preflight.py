@@ -12,7 +12,7 @@ import psutil
 from vllm_series.build import backends, gpu, models
 from vllm_series.build.gpu import Gpu
 from vllm_series.pins.pin import Cuda, Needs, Pin
-from vllm_series.system import cache, files, hints
+from vllm_series.system import cache, files, hints, process
 from vllm_series.system.errors import UsageError
 
 # What the live tests and the gate need. Each of upstream's tests has its own needs in the pin.
@@ -32,14 +32,27 @@ def _unmet(needs: Needs, card: Gpu) -> str:
     return ""
 
 
+def _header_of(version: str) -> Path | None:
+    """Return where a Python should have Python.h. One that uv must download brings its own."""
+    if version == "{}.{}".format(*sys.version_info):
+        return Path(sysconfig.get_path("include"), "Python.h")
+    if python := shutil.which(f"python{version}"):
+        ask = "import sysconfig; print(sysconfig.get_path('include'))"
+        if folder := process.run([python, "-c", ask], check=False).stdout.strip():
+            return Path(os.fsdecode(folder), "Python.h")
+    return None
+
+
 def _missing_for_triton(pin: Pin) -> str:
     """Triton compiles a small C module when vLLM first uses it."""
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return f"Triton needs a C compiler, and there is no {' or '.join(compilers)} on PATH"
-    header = Path(sysconfig.get_path("include"), "Python.h")
-    if pin.config.python == "{}.{}".format(*sys.version_info) and not header.exists():
-        return f"Triton needs {header}, which a package such as python3-dev installs"
+    header = _header_of(pin.config.python)
+    if header and not header.exists():
+        return (
+            f"Triton needs {header}, which a package such as python{pin.config.python}-dev installs"
+        )
     return ""
 
 

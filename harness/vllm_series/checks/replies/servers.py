@@ -47,9 +47,11 @@ class ApiServers:
         args += [word for feature in data.optional[:features] for word in feature.args]
         # In any other dtype, what else is in the batch can change a reply.
         at_once = _AT_ONCE if runtime.dtype(args) == "float32" else 1
+        # From Ampere on, Triton would otherwise multiply float32 with 10 bits of precision.
+        exact = {"TRITON_F32_DEFAULT": "ieee"} if runtime.on_gpu else {}
         with (
             slots.take(runtime.slots),
-            server.start(runtime, self.model, args, self.logs / f"{name}.log") as running,
+            server.start(runtime, self.model, args, self.logs / f"{name}.log", exact) as running,
         ):
             yield ProbeClient(running, at_once)
 

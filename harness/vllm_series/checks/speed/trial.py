@@ -68,8 +68,9 @@ class _RunningServer:
         self.costs[measure].append(measure.cost(value))
 
 
-def _used_on_cards() -> float:
-    return 1024 * sum(card.total_gib - card.free_gib for card in gpu.visible())
+def _used_on_card() -> float:
+    """Count only the card that a server gets, since others' work may be on the rest."""
+    return 1024 * sum(card.total_gib - card.free_gib for card in gpu.visible()[:1])
 
 
 @dataclass
@@ -129,14 +130,14 @@ class Trial:
 
     def _measure(self, sides: Sequence[Side]) -> list[_RunningServer]:
         on_card = measures.CARD_MEMORY in self.wanted
-        used_before = _used_on_cards() if on_card else 0
+        used_before = _used_on_card() if on_card else 0
         with ExitStack() as stack:
             servers = process.in_parallel(partial(self._start, stack), sides, len(sides))
             self._run_rounds(servers)
             for started in servers:
                 started.note(measures.PEAK_MEMORY, memory.peak(started.processes) / files.MIB)
                 if on_card:
-                    started.note(measures.CARD_MEMORY, _used_on_cards() - used_before)
+                    started.note(measures.CARD_MEMORY, _used_on_card() - used_before)
                 if measures.KV_CACHE in self.wanted:
                     started.note(measures.KV_CACHE, client.kv_cache_tokens(started.running))
         return servers
