@@ -16,7 +16,7 @@ from vllm_series.system import console
 @click.option("--patched-args", help="More arguments for the patched server alone.")
 @click.option("--prompts", type=FILE, help="Your own prompts: text lines or JSON lines.")
 @click.option("--margin", type=float, help="The cost to rule out (default 0.05).")
-@click.option("--seconds", type=float, help="How long to go on trying (default 260).")
+@click.option("--seconds", type=float, help="How long to go on trying (default 1500).")
 @switch("--bisect", "If a measure fails, find the first patch that costs.")
 @json_option
 def compare_speed(

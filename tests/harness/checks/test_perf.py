@@ -8,11 +8,12 @@ import pytest
 
 import vllm_series
 from vllm_series.checks import pipeline
-from vllm_series.checks.speed import limits, measures, stats
+from vllm_series.checks.speed import limits, measures, stats, step
 from vllm_series.checks.speed.benchmark import Benchmark
 from vllm_series.checks.speed.configs import ServerConfig
 from vllm_series.checks.speed.limits import Limit
 from vllm_series.checks.speed.trial import Trial
+from vllm_series.engine.report.results import overall
 from vllm_series.pins.perf import AcceptedCost, Gain
 
 # Both servers ran the same code, on a quiet machine and beside a busy process.
@@ -213,3 +214,25 @@ def test_a_leak_fails_and_the_json_says_where(serving):
     assert child.returncode == 1 and (found["format"], found["verdict"]) == (1, "failed")
     [growth] = [m for m in found["measures"] if m["name"] == measures.GROWTH.name]
     assert growth["verdict"] == "failed" and growth["patched"] > growth["unpatched"] + 200
+
+
+@pytest.mark.parametrize(("loss", "expected"), [(1, "passed"), (1.2, "failed")])
+def test_one_card_gets_enough_starts_to_decide(loss, expected):
+    """There, each start gives one pair, and two took 260 s. Starts differ by 1%."""
+    rng = random.Random(0)
+    measured = [measures.TTFT.of(str(number)) for number in range(15)]
+    config = ServerConfig("model", Path(), [], [], measured)
+
+    def verdict():
+        starts = []
+
+        def trial(_config, wanted, number):
+            starts.append(number)
+            costs = {m: rng.gauss(loss if m is measured[0] else 1, 0.01) for m in wanted}
+            return {m: [(rng.gauss(1, 0.01), cost)] for m, cost in costs.items()}
+
+        benchmark = Benchmark(dict.fromkeys(measured, Limit(1 + step.MARGIN)))
+        benchmark.measure([config], trial, step.SECONDS, lambda: 130 * len(starts))
+        return overall(map(benchmark.verdict, measured))
+
+    assert [verdict() for _ in range(20)].count(expected) >= 18

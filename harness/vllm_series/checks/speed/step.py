@@ -28,10 +28,12 @@ from vllm_series.system import console, files, hints
 from vllm_series.system.errors import UsageError
 
 MARGIN = 0.05
-SECONDS = 260
+# A run ends as soon as each measure is decided, so this is only a bound.
+SECONDS = 1500
 
-# The share of the time allowed that one server spends on its rounds, in one start.
+# The share of the time allowed that one server spends on its rounds, in one start, and its most.
 _SHARE_FOR_ROUNDS = 1 / 20
+_MOST_SECONDS_FOR_ROUNDS = 13
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,13 @@ class _Comparison:
         self, patched: Side, config: ServerConfig, wanted: Sequence[Measure], number: int
     ) -> Mapping[Measure, Rounds]:
         release = Side("unpatched", self._ready(self.run.unpatched), self.plan.args)
-        trial = Trial(config, wanted, self.plan.seconds * _SHARE_FOR_ROUNDS, self.logs, number)
+        trial = Trial(
+            config,
+            wanted,
+            min(self.plan.seconds * _SHARE_FOR_ROUNDS, _MOST_SECONDS_FOR_ROUNDS),
+            self.logs,
+            number,
+        )
         both = trial.side_by_side if release.runtime.capacity() > 1 else trial.one_by_one
         with console.progress(f"Timing the {config.name} servers, start {number}"):
             return both(release, patched)
