@@ -158,7 +158,7 @@ def download(model: str, hub: Path | None = None) -> Path:
     if folder is None:
         raise UsageError(
             f"the Hub gave no weights for {model}, as {' or '.join(_WEIGHTS)}, in two tries",
-            f"It may be busy, or have them only in another form, such as GGUF. Try later, or {as_folder}.",
+            f"It may be busy, or have only another form, such as GGUF. Try later, or {as_folder}.",
         )
     return folder
 

@@ -22,7 +22,11 @@ pytestmark = pytest.mark.slow
 MODEL = "some/model"
 SERVED = "a" * 40
 NEWER = "b" * 40
-FETCH = "import sys; from vllm_series.build import models; print(models.fetch(sys.argv[1]))"
+FETCH = """import sys, time
+time.sleep = lambda _: None  # The client waits a minute and more for a busy Hub.
+from vllm_series.build import models
+print(models.fetch(sys.argv[1]))
+"""
 
 
 class Hub(http.server.ThreadingHTTPServer):
@@ -67,7 +71,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return
         self.send_response(200 if self.page else 404)
         if self.path.startswith(f"/{MODEL}/resolve/") and not self.page:
-            self.send_header("X-Error-Code", "EntryNotFound")
+            lacking = "Revision" if "/v2/" in self.path else "Entry"
+            self.send_header("X-Error-Code", f"{lacking}NotFound")
         self.send_header("X-Repo-Commit", SERVED)
         self.send_header("ETag", digest(self.page))
         self.send_header("Content-Length", str(len(self.page)))

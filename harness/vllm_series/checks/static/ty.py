@@ -82,8 +82,9 @@ def check(tree: Path, paths: Sequence[str], python: str) -> list[Diagnostic]:
     if done.returncode not in (0, _FOUND_SOMETHING):
         raise process.CommandError(command[:2], done.returncode, decode(done.stdout + done.stderr))
     if b"unknown-rule" in done.stdout + done.stderr:  # It would go on, and find nothing.
+        said = process.tail(decode(done.stderr or done.stdout))
         raise UsageError(
-            f"this version of ty does not know a rule that we need:\n{process.tail(decode(done.stderr or done.stdout))}",
+            f"this version of ty does not know a rule that we need:\n{said}",
             "Install the version of ty in scripts/requirements.lock.",
         )
     found = []
