@@ -37,6 +37,9 @@ def install() -> None:
                 else:
                     kwargs["port"] = port
                 kwargs["master_listen_fd"] = listener.detach()
-        plain_init(store, *args, **kwargs)
+        try:
+            plain_init(store, *args, **kwargs)
+        except NotImplementedError:  # In older versions of torch, libuv takes no such socket.
+            plain_init(store, *args, **{**kwargs, "use_libuv": False})
 
     TCPStore.__init__ = init
