@@ -1,10 +1,13 @@
 """The sources of the shipped pins' real releases, for the few tests that read them."""
 
 from vllm_series.pins.pin import Pin
+from vllm_series.pins.project import shipped_defaults
 from vllm_series.series.checkout import base
 from world import ROOT
 
-PINS = [Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.35.0")]
+SHIPPED = [Pin.load(ROOT / "patches" / name) for name in shipped_defaults().shipped]
+# The oldest and the newest.
+PINS = [SHIPPED[0], SHIPPED[-1]]
 
 
 def read(pin, path):

@@ -85,7 +85,7 @@ def make_wheel(path, files):
 
 def lm_eval_lock(folder):
     wheel = folder / "lm_eval-0.1-py3-none-any.whl"
-    others = ("tasks/__init__", "loggers", "models/openai_completions")
+    others = ("tasks/__init__", "loggers", "utils", "models/openai_completions")
     modules = [*(f"lm_eval/{name}.py" for name in others), "requests.py"]
     files = dict.fromkeys(modules, "from lm_eval import *\n")
     files["lm_eval/__init__.py"] = (_STAND_IN / "lm_eval_api.py").read_text()

@@ -83,6 +83,8 @@ def serving(setup):
     if not setup.model:  # With requests logged, 0.35.0 fails on any that holds an audio file.
         args += target().live.server_args
         args += small_server_args() if setup.context <= SMALL_CONTEXT else []
+    if target().runtime.on_gpu and (setup.model or "dummy" in setup.args):
+        args += target().live.small_gpu_server_args
     with ExitStack() as stack:
         if setup.tool_server:
             args += ["--tool-server", stack.enter_context(tool_server(folder))]

@@ -5,7 +5,7 @@ import shlex
 import tomllib
 from pathlib import Path
 
-from vllm_series.build.runtime import HOST_VARIABLE
+from vllm_series.build.runtime import HOST_VARIABLE, SHARE_VARIABLE
 from vllm_series.pins.pin import Backend, Pin
 from vllm_series.system import cache, files
 from vllm_series.system.errors import SeriesError
@@ -25,6 +25,9 @@ if __name__ == "__main__":
     host, flags = os.environ.get("{host_variable}"), [arg.split("=")[0] for arg in sys.argv]
     if host and flags[1:2] in (["serve"], ["launch"]) and not {{"--host", "--uds"}} & set(flags):
         sys.argv += ["--host", host]
+    share, words = os.environ.get("{share_variable}"), [flag.replace("_", "-") for flag in flags]
+    if share and flags[1:2] == ["serve"] and "--gpu-memory-utilization" not in words:
+        sys.argv += ["--gpu-memory-utilization", share]
     sys.exit({function}())
 """
 
@@ -80,6 +83,7 @@ def site(python: Path, full_version: str, groups: EntryPoints) -> Path:
                 module=module,
                 function=function,
                 host_variable=HOST_VARIABLE,
+                share_variable=SHARE_VARIABLE,
             )
             files.write(folder / "bin" / name, script)
             (folder / "bin" / name).chmod(0o755)

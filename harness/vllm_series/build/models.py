@@ -181,6 +181,14 @@ def vocabulary_size(model: Path) -> int | None:
     return None
 
 
+def bytes_in_float32(model: Path) -> int:
+    """Estimate the size of a model's weights, once they are loaded in float32."""
+    config = _json_object(model / "config.json")
+    stored = next(filter(None, (list(model.glob(pattern)) for pattern in _WEIGHTS)), [])
+    is_float32 = (config.get("dtype") or config.get("torch_dtype")) == "float32"
+    return sum(path.stat().st_size for path in stored) * (1 if is_float32 else 2)
+
+
 def has_chat_template(model: Path) -> bool:
     in_config = "chat_template" in _json_object(model / "tokenizer_config.json")
     return in_config or any(model.glob("chat_template.*"))

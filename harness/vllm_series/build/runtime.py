@@ -34,6 +34,13 @@ _PATHS = ("LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX")
 _CARD_PLUGIN = str(injected.FOLDER / "card_plugin")
 _LOOPBACK_PLUGIN = str(injected.FOLDER / "loopback_plugin")
 _MEMORY_FLAG = "--gpu-memory-utilization"
+# The tree's `vllm` command gives this share of the card to a server that names none.
+SHARE_VARIABLE = "SERIES_DEFAULT_GPU_SHARE"
+# With this much of the card free, any release's default share of it fits.
+_FREE_FOR_DEFAULT = 0.95
+_DEFAULT_SHARE = 0.9
+_EAGER_FLAG = "--enforce-eager"
+_NO_COMPILER = "TORCHDYNAMO_DISABLE"
 # Left free for each process's CUDA context, which vLLM does not count.
 _SPARE_GPU_GIB = 2
 _GIB_PER_SERVER = 5
@@ -97,6 +104,8 @@ class Runtime(msgspec.Struct, frozen=True):
     launcher: str = ""
     # If set, the folder of slots that its tests share with other steps; see system/slots.py.
     slots: str = ""
+    # Whether its test servers use vLLM's default of torch.compile and CUDA graphs.
+    compiles: bool = False
 
     @property
     def python(self) -> str:
@@ -153,12 +162,46 @@ class Runtime(msgspec.Struct, frozen=True):
     def acts_as_card(self) -> bool:
         return _CARD_PLUGIN in self.testing.path
 
+    def compiling(self) -> "Runtime":
+        """Return a copy without the settings that make test servers run eagerly."""
+        variables = {k: v for k, v in self.testing.variables.items() if k != _NO_COMPILER}
+        return replace(
+            self,
+            serve_args=[arg for arg in self.serve_args if arg != _EAGER_FLAG],
+            test_serve_args=[arg for arg in self.test_serve_args if arg != _EAGER_FLAG],
+            testing=replace(self.testing, variables=variables),
+            compiles=True,
+        )
+
+    def mode(self, args: Sequence[str] = ()) -> str:
+        """Say how a test server that also gets `args` runs its model."""
+        return "compiled" if self.compiles and _EAGER_FLAG not in args else "eager"
+
+    def with_default_share(self, free_gib: float, total_gib: float) -> "Runtime":
+        """Return a copy whose servers take vLLM's default share of the card, or what is free."""
+        args = [w for a in self.test_serve_args for w in _split_flag(a, _MEMORY_FLAG)]
+        if _MEMORY_FLAG in args[:-1]:
+            at = args.index(_MEMORY_FLAG)
+            del args[at : at + 2]
+        unsized = replace(self, test_serve_args=args)
+        if not math.isfinite(total_gib) or free_gib >= _FREE_FOR_DEFAULT * total_gib:
+            return unsized
+        share = min(_DEFAULT_SHARE, (free_gib - _SPARE_GPU_GIB) / total_gib)
+        return unsized.with_variables({SHARE_VARIABLE: _rounded_down(share)})
+
     def dtype(self, args: Sequence[str] = ()) -> str:
         """Return the --dtype of a test server that also gets `args`."""
         words = [*self.serve_args, *self.test_serve_args, *args]
         split = [part for word in words for part in _split_flag(word, "--dtype")]
         named = [value for flag, value in itertools.pairwise(split) if flag == "--dtype"]
         return {"float": "float32"}.get(named[-1], named[-1]) if named else "auto"
+
+    @property
+    def card_share(self) -> float:
+        """The share of the card's memory that a test server takes."""
+        args = [w for a in self.test_serve_args for w in _split_flag(a, _MEMORY_FLAG)]
+        named = [value for flag, value in itertools.pairwise(args) if flag == _MEMORY_FLAG]
+        return float(named[-1]) if named else _DEFAULT_SHARE
 
     def sized_for(self, free_gib: float, total_gib: float, *, counts_others: bool) -> "Runtime":
         """Return a copy whose test servers take no more of the GPU's memory than is free.
@@ -173,7 +216,7 @@ class Runtime(msgspec.Struct, frozen=True):
         share = min(float(args[at]), (free_gib - _SPARE_GPU_GIB) / total_gib)
         if counts_others:
             share += 1 - free_gib / total_gib
-        args[at] = f"{max(math.floor(share * 100 + 1e-6), 1) / 100:g}"
+        args[at] = _rounded_down(share)
         return replace(self, test_serve_args=args)
 
     def environ(self, outer: Mapping[str, str]) -> dict[str, str]:
@@ -203,6 +246,10 @@ class Runtime(msgspec.Struct, frozen=True):
         ours = self.variables | models.variables() | self.testing.variables
         ours |= {**PRIVATE, HOST_VARIABLE: HOST}
         return self.environ(outer | ours) | environment.without_proxy(outer)
+
+
+def _rounded_down(share: float) -> str:
+    return f"{max(math.floor(share * 100 + 1e-6), 1) / 100:g}"
 
 
 def _split_flag(arg: str, flag: str) -> list[str]:

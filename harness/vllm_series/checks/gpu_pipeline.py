@@ -10,10 +10,11 @@ from dataclasses import replace
 from vllm_series.build import backends, installed
 from vllm_series.build.runtime import InstalledPython
 from vllm_series.checks.accuracy.plan import Plan
+from vllm_series.checks.accuracy.step import GateRun
 from vllm_series.checks.gpu import preflight
 from vllm_series.checks.gpu import step as gpu_tests
 from vllm_series.checks.options import Options
-from vllm_series.checks.pipeline import Pipeline, begin
+from vllm_series.checks.pipeline import DEFAULT_ENGINE, Pipeline, begin
 from vllm_series.checks.static import step as static
 from vllm_series.checks.unit import step as unit_tests
 from vllm_series.engine.report.results import Report, Status, Step
@@ -23,6 +24,15 @@ from vllm_series.pins.project import Project
 
 def _not_rehearsed(*_: object) -> Step:
     return Step(status=Status.SKIPPED, summary="needs a GPU, and the pin has no way to rehearse it")
+
+
+def _compiled(pipeline: Pipeline, plan: Plan) -> StepSpec:
+    """A card's gate is compiled. A rehearsal runs it so once more, if its build can compile."""
+    name = "accuracy, compiled"
+    backend = pipeline.project.pin.config.backends.get(str(pipeline.options.backend))
+    if backend and backend.can_compile:
+        return GateRun(plan, DEFAULT_ENGINE, rehearses_compiling=True).step(name)
+    return StepSpec(name, lambda *_: Step.nothing_to_do("this CPU build cannot compile"))
 
 
 def _preflight(project: Project, options: Options) -> Mapping[str, str]:
@@ -71,6 +81,8 @@ def steps(
         else:
             suffix = f", {name} engine"
             found += [pipeline.live(engine, suffix), *pipeline.gates(plans, engine, suffix)]
+    if rehearsal:
+        found.append(_compiled(pipeline, plans[0]))
     return found + pipeline.optional()
 
 

@@ -126,8 +126,9 @@ class Pipeline:
                 label = f", {chosen.file.path.stem}"
             elif chosen is not plans[0]:
                 label = f", {chosen.dataset.name}"
-            gates.append(accuracy.step(f"accuracy{label}{suffix}", chosen, engine))
-            bisections.append(bisect.step(f"bisect{label}{suffix}", gates[-1], chosen, engine))
+            gate_run = accuracy.GateRun(chosen, engine)
+            gates.append(gate_run.step(f"accuracy{label}{suffix}"))
+            bisections.append(bisect.step(f"bisect{label}{suffix}", gates[-1], gate_run))
         return gates + bisections if self.options.bisect else gates
 
     def run(self, steps: Sequence[StepSpec], *, rehearsal: bool = False) -> Report:

@@ -131,15 +131,17 @@ class Coverage:
         return max(places, default=2 * len(self.functions)) + 1
 
     def install(self, runtime: Runtime) -> None:
-        """Write the changed files' bytecode. For a GPU it is plain, as torch compiles from it."""
-        self._compile(runtime, plain=runtime.on_gpu)
+        """Write the changed files' bytecode."""
+        self._compile(runtime, plain=False)
 
     @contextmanager
     def removed(self, runtime: Runtime) -> Iterator[None]:
-        """Within the block the bytecode is plain, since recording takes time."""
+        """Within the block the bytecode is plain, for timing and for torch.compile."""
         self._compile(runtime, plain=True)
-        yield
-        self.install(runtime)
+        try:
+            yield
+        finally:
+            self.install(runtime)
 
     def _compile(self, runtime: Runtime, *, plain: bool) -> None:
         marks: dict[str, dict[str, dict[int, int]]] = {
@@ -159,7 +161,7 @@ class Coverage:
         stale = [f"{runtime.tree}/{path}" for path in earlier if path not in marks]
         files.write(listing, "\n".join(dict.fromkeys([*earlier, *marks])))
         settings = {"variable": VARIABLE, "size": self._size, "files": job, "stale": stale}
-        text = msgspec.json.encode(settings)
+        text = msgspec.json.encode(settings | {"may_compile": runtime.on_gpu})
         script = injected.FOLDER / "instrument.py"
         process.run([runtime.python, script], env=runtime.test_environ(), stdin=text)
         files.write(listing, "\n".join(marks))

@@ -164,14 +164,23 @@ class Run:
         """Return a copy whose workers wait for the slots that the steps share."""
         return replace(runtime, slots=self.slots)
 
-    def for_servers(self, runtime: Runtime, engine: Engine) -> Runtime:
-        """Return a copy whose servers use `engine`, and fit on the card."""
+    def for_servers(
+        self, runtime: Runtime, engine: Engine, *, compiled: bool = False, whole_card: bool = False
+    ) -> Runtime:
+        """Return a copy whose servers use `engine`, and fit on the card.
+
+        With `whole_card` they take as much of it as vLLM does by default.
+        """
         runtime = self.sharing(runtime).with_variables(engine.env)
+        if compiled:
+            runtime = runtime.compiling()
         if self.report.rehearsal:
             runtime = runtime.like_a_card()
         if self.report.rehearsal and engine.rehearsal:
             runtime = runtime.with_plugin(engine.rehearsal)
-        if card := self.card:
-            others = engine.memory_counts_others
-            runtime = runtime.sized_for(card.free_gib, card.total_gib, counts_others=others)
-        return runtime
+        if not (card := self.card):
+            return runtime
+        if whole_card and runtime.on_gpu:
+            return runtime.with_default_share(card.free_gib, card.total_gib)
+        others = engine.memory_counts_others
+        return runtime.sized_for(card.free_gib, card.total_gib, counts_others=others)

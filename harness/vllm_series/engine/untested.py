@@ -34,13 +34,12 @@ def _tested_by(run: Run, row: PatchResult) -> str:
         changed = console.count(row.reach.functions, "changed function")
         return f"{ran} of {changed}, by {', '.join(row.reach.ran_by)}"
     other = _other_code(run, row.number)
-    if run.patched.on_gpu:
-        return "not recorded on a GPU"
     if not (row.reach or other):
         return "it leaves no code to run"
     tests = sum(case.outcome == Status.PASSED for case in (*row.tests, *row.live))
     tests += run.naming_tests.get(row.number, 0)
-    if tests and not all(path.endswith(_FOR_A_GPU) for path in other):
+    can_run = run.patched.on_gpu or not all(path.endswith(_FOR_A_GPU) for path in other)
+    if tests and other and can_run:
         return f"{console.count(tests, 'test')} of its kernels or data files"
     return ""
 
@@ -50,7 +49,7 @@ def judge(run: Run, logs: Mapping[str, Path]) -> Step | None:
     rows = list(run.report.patches)
     if run.snapshot.has_uncommitted:
         rows.append(PatchResult(len(rows) + 1, "", ""))
-    reaches = {} if run.patched.on_gpu else run.coverage.by_patch(logs)
+    reaches = run.coverage.by_patch(logs)
     untested = []
     for row in rows:
         row.reach = reaches.get(row.number)

@@ -29,6 +29,11 @@ def __series_open__():
 {hits} = __series_open__()
 del __series_open__
 """
+# torch.compile cannot trace a write to that file. It can trace this function, and finds it true.
+_IS_COMPILING = """
+def __series_is_compiling__(modules=__import__("sys").modules):
+    return "torch._dynamo" in modules and modules["torch"].compiler.is_compiling()
+"""
 
 
 def _statements_at(text: str, line: int) -> list[ast.stmt]:
@@ -38,15 +43,13 @@ def _statements_at(text: str, line: int) -> list[ast.stmt]:
     return module.body
 
 
-def _hit(index: int, line: int) -> list[ast.stmt]:
-    return _statements_at(f"{_HITS}[{index}] = 1", line)
-
-
 def _after_docstring(block: list[ast.stmt]) -> int:
     return next((index for index, node in enumerate(block) if not _must_lead(node)), len(block))
 
 
-def _mark(module: ast.Module, statements: dict[str, int], functions: dict[str, int]) -> None:
+def _mark(
+    module: ast.Module, statements: dict[str, int], functions: dict[str, int], hit: str
+) -> None:
     """Both tables give a byte's place by a line's number. Line 0 is the module itself."""
     for node in list(ast.walk(module)):
         for field in ("body", "orelse", "finalbody"):
@@ -55,14 +58,14 @@ def _mark(module: ast.Module, statements: dict[str, int], functions: dict[str, i
                 for statement in block:
                     line = statement.lineno
                     if str(line) in statements and not _must_lead(statement):
-                        marked += _hit(statements[str(line)], line)
+                        marked += _statements_at(hit.format(statements[str(line)]), line)
                     marked.append(statement)
                 block[:] = marked
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)):
             line = getattr(node, "lineno", 0)
             if str(line) in functions:
                 start = _after_docstring(node.body)
-                node.body[start:start] = _hit(functions[str(line)], line or 1)
+                node.body[start:start] = _statements_at(hit.format(functions[str(line)]), line or 1)
 
 
 def _must_lead(node: ast.stmt) -> bool:
@@ -72,11 +75,11 @@ def _must_lead(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def _write_bytecode(file: dict[str, Any], opening: str) -> None:
+def _write_bytecode(file: dict[str, Any], opening: str, hit: str) -> None:
     path = Path(file["path"])
     module = ast.parse(path.read_bytes())
     if file["statements"] or file["functions"]:
-        _mark(module, file["statements"], file["functions"])
+        _mark(module, file["statements"], file["functions"], hit)
         start = _after_docstring(module.body)
         module.body[start:start] = _statements_at(opening, 1)
     code = compile(module, str(path), "exec", dont_inherit=True)
@@ -92,10 +95,14 @@ def _write_bytecode(file: dict[str, Any], opening: str) -> None:
 def main() -> None:
     job = json.loads(sys.stdin.buffer.read())
     opening = _OPEN_HITS.format(variable=job["variable"], size=job["size"], hits=_HITS)
+    hit = f"{_HITS}[{{}}] = 1"
+    if job["may_compile"]:
+        opening += _IS_COMPILING
+        hit = f"if not __series_is_compiling__(): {hit}"
     for path in job["stale"]:
         Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
     for file in job["files"]:
-        _write_bytecode(file, opening)
+        _write_bytecode(file, opening, hit)
 
 
 if __name__ == "__main__":

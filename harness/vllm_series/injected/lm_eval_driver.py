@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import difflib
 import hashlib
+import itertools
 import json
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -22,9 +24,14 @@ import requests
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.models.openai_completions import LocalCompletionsAPI
 from lm_eval.tasks import TaskManager
+from lm_eval.utils import simple_parse_args_string
 
 # vLLM's offline engine, which upstream's test uses, takes no defaults from the model's files.
 _NO_DEFAULTS = {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+# Newer releases refuse a request with more stop strings.
+_MOST_STOPS = 4
+# lm_eval's own default for a task that sets no `max_gen_toks`.
+_REPLY_TOKENS = 256
 # The text of a function or an object in a task's settings ends with where it is in memory.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -90,7 +97,24 @@ class ServedModel(LocalCompletionsAPI):  # type: ignore[misc]
         return str(self._post("detokenize", tokens=ids)["prompt"])
 
     def _create_payload(self, *args: Any, **options: Any) -> dict[str, Any]:
-        return {**self.fixed_fields, **super()._create_payload(*args, **options)}
+        payload = {**self.fixed_fields, **super()._create_payload(*args, **options)}
+        if payload.get("stop"):
+            payload["stop"] = payload["stop"][:_MOST_STOPS]
+        return payload
+
+    def generate_until(self, requests: list[Any], *args: Any, **options: Any) -> list[str]:
+        """Cut each reply at the stop strings that the server was not sent, too."""
+        replies = super().generate_until(requests, *args, **options)
+        return [
+            _cut(reply, request.args[1].get("until") or [])
+            for request, reply in zip(requests, replies, strict=True)
+        ]
+
+
+def _cut(text: str, stops: str | list[str]) -> str:
+    for stop in filter(None, [stops] if isinstance(stops, str) else stops):
+        text = text.partition(stop)[0]
+    return text
 
 
 def _prefer_local_data(spec: dict[str, Any]) -> None:
@@ -140,6 +164,32 @@ def _require_runnable(name: str, task: Any) -> None:
     task.doc_to_target(task.eval_docs[0])
 
 
+def _longest_request(spec: dict[str, Any], tasks: dict[str, Any]) -> dict[str, int]:
+    """Return the bytes and words of the longest prompt, and the tokens of the longest reply."""
+    longest = {"prompt_bytes": 0, "prompt_words": 0, "reply_tokens": 0}
+    limit = spec["limit"] if (spec["limit"] or 0) >= 1 else None
+    for task in tasks.values():
+        if task.OUTPUT_TYPE == "loglikelihood_rolling":  # lm_eval cuts these into windows.
+            continue
+        shots = spec["options"].get("num_fewshot")
+        shots = (task.config.num_fewshot or 0) if shots is None else shots
+        task.set_fewshot_seed(seed=1234)
+        docs = itertools.islice(task.eval_docs, limit and math.ceil(limit))
+        prompts = [str(task.fewshot_context(doc, shots)) for doc in docs]
+        found = {"prompt_bytes": max(len(prompt.encode()) for prompt in prompts)}
+        if task.OUTPUT_TYPE == "generate_until":
+            settings = task.config.generation_kwargs or {}
+            more = spec["options"].get("gen_kwargs") or {}
+            settings = settings | (
+                simple_parse_args_string(more) if isinstance(more, str) else more
+            )
+            asked = (settings.get(key) for key in ("max_gen_toks", "max_new_tokens", "max_tokens"))
+            found["reply_tokens"] = int(next(filter(None, asked), _REPLY_TOKENS))
+            found["prompt_words"] = max(len(prompt.split()) for prompt in prompts)
+        longest = {key: max(value, found.get(key, 0)) for key, value in longest.items()}
+    return longest
+
+
 def _describe(spec: dict[str, Any], manager: Any) -> dict[str, Any]:
     loaded = manager.load(spec["names"])
     tasks = loaded["tasks"]
@@ -160,6 +210,7 @@ def _describe(spec: dict[str, Any], manager: Any) -> dict[str, Any]:
         "size": max(len(task.eval_docs) for task in tasks.values()),
         "by_likelihood": any(task.OUTPUT_TYPE != "generate_until" for task in tasks.values()),
         "metrics": metrics,
+        **(_longest_request(spec, tasks) if spec.get("measure") else {}),
     }
 
 

@@ -75,6 +75,8 @@ class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     extra_files: dict[str, str] = {}
     entry_points: dict[str, dict[str, str]] = {}
     requires: list[str] = []
+    # Whether this CPU build works with torch.compile, so that a rehearsal can try that.
+    can_compile: bool = False
 
 
 class PythonOnly(_Backend, frozen=True, tag="python-only", kw_only=True):
@@ -131,7 +133,7 @@ class Needs(Strict, frozen=True):
     """What one of upstream's GPU tests needs. Where that is lacking, it is reported as not run."""
 
     gpu_gib: float = 0
-    # The share of the card's total memory that its servers take, which must be free.
+    # The share of the card's total memory that must be free. A `vllm serve` takes what there is.
     gpu_share: float = 0
     min_capability: float = 0
     # Models whose download needs a Hugging Face token.
@@ -183,6 +185,8 @@ class Live(Strict, frozen=True):
     thorough: list[str] = []
     # More arguments for a CPU server with the shipped tests' small context, to start it sooner.
     small_cpu_server_args: list[str] = []
+    # More arguments for a GPU server of a one-layer model, whose KV cache would else be huge.
+    small_gpu_server_args: list[str] = []
 
     @property
     def all_engines(self) -> dict[str, Engine]:

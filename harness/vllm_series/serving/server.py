@@ -91,8 +91,13 @@ def start(
     args: Sequence[str],
     log: Path,
     env: Mapping[str, str] | None = None,
+    *,
+    wait: float = 0,
 ) -> Iterator[Server]:
-    """Start a server for a test, with the pin's test arguments, in the folder of `log`."""
+    """Start a server for a test, with the pin's test arguments, in the folder of `log`.
+
+    It gets `wait` seconds to come up, if that is more than usual.
+    """
     port = free_port()
     command = [
         *([runtime.launcher] if runtime.launcher else []),
@@ -100,7 +105,7 @@ def start(
         *("--served-model-name", MODEL_NAME, *runtime.serve_args, *runtime.test_serve_args, *args),
     ]
     environ = {**runtime.test_environ(), "PYTHONUNBUFFERED": "1", **(env or {})}
-    with watch(command, port, log, env=environ, cwd=log.parent) as server:
+    with watch(command, port, log, env=environ, cwd=log.parent, wait=wait) as server:
         yield server
 
 
@@ -113,15 +118,17 @@ def watch(
     env: Mapping[str, str],
     cwd: Path,
     model: str = MODEL_NAME,
+    wait: float = 0,
 ) -> Iterator[Server]:
     """Run `command` and yield once it is healthy. If it exits first, raise with its last lines."""
     log.unlink(missing_ok=True)
     with process.spawn(command, log, env=env, cwd=cwd) as child:
         server = Server(port, log, child, model)
-        deadline = time.monotonic() + _START_SECONDS
+        wait = max(wait, _START_SECONDS)
+        deadline = time.monotonic() + wait
         while not server.healthy():
             server.require_alive()
             if time.monotonic() > deadline:
-                raise ServerKilledError(f"the server was not up after {_START_SECONDS} s", log)
+                raise ServerKilledError(f"the server was not up after {wait:g} s", log)
             time.sleep(0.03)
         yield server

@@ -61,22 +61,14 @@ def run_with(
     return cases
 
 
-def run(
-    pin: Pin,
-    runtime: Runtime,
-    tests: Sequence[str],
-    log: Path,
-    *,
-    gpu: bool = False,
-    ruled_out: Mapping[str, str] | None = None,
-) -> list[Case]:
+def run(pin: Pin, runtime: Runtime, tests: Sequence[str], log: Path) -> list[Case]:
     """Run `tests` as they are, with real models and no guards."""
     with Worker(runtime, pin.config.unit.folder, log) as worker:
 
         def run_jobs(jobs: list[Job]) -> list[Case]:
             return [result.as_case() for job in jobs for result in worker.run(job)]
 
-        return run_with(run_jobs, runtime.tree, tests, barred(pin, gpu=gpu, ruled_out=ruled_out))
+        return run_with(run_jobs, runtime.tree, tests, barred(pin, gpu=False))
 
 
 def collect(pin: Pin, runtime: Runtime, test: str, log: Path) -> Case:

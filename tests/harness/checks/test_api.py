@@ -7,7 +7,7 @@ import pytest
 from serving_world import SERVING_RELEASE, ServingWorld
 from vllm_series.checks import pipeline
 from vllm_series.checks.options import Options
-from vllm_series.checks.replies import replies
+from vllm_series.checks.replies import replies, servers
 from vllm_series.checks.replies import step as api
 from vllm_series.engine.report.results import failures
 
@@ -90,3 +90,27 @@ def test_an_id_may_differ_and_must_keep_its_form():
     assert not differ({"id": "cmpl-1a", "created": 1}, {"id": "cmpl-2b", "created": 2})
     for other in ({}, {"id": ""}, {"id": None}, {"id": 7}, {"id": "2b"}):
         assert differ({"id": "cmpl-1a"}, other) == ["id"]
+
+
+def test_a_model_too_large_for_float32_goes_without_that_alone(serving, monkeypatch):
+    def dropped():
+        return [c.id for c in compare(serving).cases if "does not serve with it" in c.detail]
+
+    assert dropped() == []
+    monkeypatch.setattr(servers, "_memory_of", lambda _: 1000)
+    (serving.model / "model.safetensors").write_bytes(bytes(500))
+    assert dropped() == ["float32"]
+    assert len(list(serving.work.glob("report/logs/API-replies/unpatched-*.log"))) == 1
+
+
+def test_the_probes_ask_a_card_for_exact_float32(tmp_path, eval_lock):
+    """As with TF32, the reply is not the same twice unless Triton is told to be exact."""
+    noisy = SERVER.replace("import json", "import json, os").replace(
+        '"choices": choices}',
+        '"choices": choices, "x": os.environ.get("TRITON_F32_DEFAULT") or random.random()}',
+    )
+    world = world_with(noisy, tmp_path, eval_lock)
+    assert compare(world).status == "skipped"
+    with pipeline.begin(world.project, Options()) as listing:
+        report = listing.run([api.step(str(world.model), [])], rehearsal=True)
+    assert report.steps[-1].status == "passed"

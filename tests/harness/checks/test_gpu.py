@@ -5,6 +5,7 @@ import sysconfig
 
 import pytest
 
+from serving_world import SERVING_RELEASE, ServingWorld
 from vllm_series import Options
 from vllm_series.build import backends, gpu
 from vllm_series.build.runtime import Runtime
@@ -63,9 +64,10 @@ def test_a_card_that_the_pin_cannot_use_is_refused(cards, pin, card, reason):
         (
             OLD,
             (*H100[:3], 20, 80),
-            ["chat", "completion", "prompt_validation", "run_batch", "utils"],
+            ["chat", "completion", "run_batch", "utils"],
         ),
         (NEW, T4, ["serving_tokens"]),
+        (NEW, (*H100[:3], 73, 80), []),
     ],
 )
 def test_upstreams_tests_that_cannot_fit_are_ruled_out(cards, pin, card, not_run):
@@ -164,11 +166,12 @@ def test_a_cuda_backend_of_any_name_runs_the_gpu_steps_with_each_engines_own_var
     assert "accuracy, next engine" in steps
 
 
-def test_a_gpu_step_in_which_nothing_could_run_is_no_pass(with_gpu, monkeypatch):
+def test_a_gpu_step_in_which_nothing_could_run_is_shown_as_not_run(with_gpu, monkeypatch):
     monkeypatch.setattr(preflight.models, "has_token", lambda: False)
     with_gpu.configure('[unit.needs."tests/test_card.py"]\ngated = ["some/model"]\n')
     report, steps = run(with_gpu)
-    assert not report.passed and "gated model some/model" in steps["GPU unit tests"].cases[0].detail
+    assert report.passed and steps["GPU unit tests"].status == "skipped"
+    assert "gated model some/model" in steps["GPU unit tests"].cases[0].detail
 
 
 def test_a_rehearsal_says_so_and_cannot_pass_with_an_engine_left_out(with_gpu):
@@ -247,3 +250,57 @@ def test_the_headers_of_the_pins_own_python_are_checked(cards, monkeypatch, tmp_
     write(tmp_path, {"Python.h": None})
     with pytest.raises(UsageError, match=r"python3\.11-dev"):
         preflight.examine(OLD, "cuda", {})
+
+
+def with_eager_servers(world):
+    eager = 'test_serve_args = ["--enforce-eager", "--gpu-memory-utilization", "0.6"]\n'
+    world.replace(world.toml, "min_driver", eager + "min_driver")
+    world.replace(world.toml, "local_version", eager + "can_compile = true\nlocal_version")
+    world.replace(world.toml, 'traits = ["next"]', 'traits = ["next"]\nrehearsal = "plugin"')
+    write(world.pin, {"plugin/x.py": ""})
+
+
+@pytest.mark.parametrize(("backend", "name"), [("gpu", "accuracy"), ("cpu", "accuracy, compiled")])
+def test_a_patch_that_works_only_eagerly_fails(with_gpu, backend, name):
+    with_eager_servers(with_gpu)
+    report, steps = run(with_gpu, backend)
+    assert report.passed and (steps["live tests"].mode, steps[name].mode) == ("eager", "compiled")
+    with_gpu.plant(
+        "    DEFAULTS = {}", '    DEFAULTS = {}\n    assert "--enforce-eager" in sys.argv'
+    )
+    report, steps = run(with_gpu, backend)
+    assert steps["live tests"].status == "passed" and steps[name].status == "failed"
+
+
+def test_a_gpu_run_gives_each_patch_the_verdict_of_a_cpu_run(with_gpu):
+    with_gpu.change_limit()
+    with_gpu.commit("Unused", {"vllm/unused.py": "def unused():\n    return 1\n"})
+    on_gpu, on_cpu = run(with_gpu)[0], with_gpu.check(backend="cpu")
+    assert on_gpu.incomplete and on_cpu.incomplete
+    assert [p.reach and p.reach.reached for p in on_gpu.patches] == [None, True, False]
+
+
+def test_a_listed_test_is_judged_against_the_release(tmp_path, eval_lock, cards):
+    cards((*H100[:3], 73, 80))
+    tests = (
+        "import os\nfrom vllm.limits import chat_limit\n\n\n"
+        "def test_download():\n    raise ConnectionError\n\n\n"
+        "def test_share():\n    assert os.environ['SERIES_DEFAULT_GPU_SHARE'] == '0.88'\n\n\n"
+        "def test_limit():\n    assert chat_limit() == 16\n"
+    )
+    files = SERVING_RELEASE | {"tests/test_card.py": tests}
+    world = ServingWorld(tmp_path / "a project", eval_lock, files)
+    world.replace(world.toml, "[unit]\n", '[unit]\ngpu = ["tests/test_card.py"]\n')
+    world.add_cuda()
+    world.ok("apply")
+    assert run(world)[1]["GPU unit tests"].summary == "2 passed, 0 failed, 1 skipped"
+    world.change_limit()
+    assert run(world)[1]["GPU unit tests"].summary == "1 passed, 1 failed, 1 skipped"
+
+
+@pytest.mark.parametrize(("free", "share"), [(23.6, None), (18, "0.66")])
+def test_upstreams_file_gets_the_memory_that_its_own_test_gives_it(free, share):
+    runtime = Runtime("cuda", "", "", "", "", {}, [], ["--gpu-memory-utilization=0.6"])
+    sized = runtime.with_default_share(free, 24)
+    assert sized.test_serve_args == []
+    assert sized.testing.variables.get("SERIES_DEFAULT_GPU_SHARE") == share

@@ -4,7 +4,12 @@ import json
 
 import pytest
 
-from vllm_series.engine.report.results import Status
+from vllm_series import Options
+from vllm_series.checks import pipeline
+from vllm_series.checks.accuracy.servers import RequestSet, ServerJob
+from vllm_series.checks.accuracy.step import GateRun
+from vllm_series.engine.report.results import Status, Step
+from vllm_series.engine.step import StepSpec
 from vllm_series.system.errors import SeriesError, UsageError
 from world import ROOT, write
 
@@ -89,3 +94,42 @@ def test_options_that_do_not_go_together(serving, tmp_path):
     output = serving.refused("eval", "--config", config(serving, tmp_path), "--limit=5", status=2)
     assert "--limit does not go with --config" in output
     assert "needs --task" in serving.refused("check", "--include-path", tmp_path, status=2)
+
+
+LONG_REPLIES = """task: stories
+dataset_path: someone/choices
+test_split: test
+output_type: generate_until
+doc_to_text: "{{text}}"
+doc_to_target: x
+generation_kwargs: {until: [one, two, three, four, " "], max_gen_toks: 2500, temperature: 0}
+metric_list: [{metric: exact_match}]
+"""
+
+
+def test_a_task_gets_its_context_and_all_its_stop_strings_or_is_refused(serving, own, tmp_path):
+    rows = (tmp_path / "data/choices/test.jsonl").read_text()
+    write(tmp_path, {"tasks/stories.yaml": LONG_REPLIES, "data/stories/test.jsonl": rows})
+    write(serving.model, {"config.json": '{"max_position_embeddings": 2048}'})
+    with pytest.raises(UsageError, match=r"asks for 2500 tokens, and the context .* is 2048"):
+        serving.gate(task="stories", **own)
+    assert not (serving.work / "report").exists()
+
+    write(serving.model, {"config.json": '{"max_position_embeddings": 8192}'})
+    serving.plant('"max_model_len": 2048', '"max_model_len": OPTIONS.max_model_len')
+    serving.plant(
+        "    tokens = list(", '    assert len(request.get("stop", ())) < 5\n    tokens = list('
+    )
+    serving.plant('range(request.get("max_tokens", 16))', 'range(min(request["max_tokens"], 3))')
+    with pipeline.begin(serving.project, Options(task="stories", **own | {"limit": 2})) as made:
+        gate_run = GateRun(made.plans()[0], pipeline.DEFAULT_ENGINE)
+
+        def score(run, logs):
+            job = ServerJob((), RequestSet.NONE, scored=True)
+            found = gate_run.servers(run, logs)[0].run(run.patched, job, "patched")
+            return Step(status=Status.PASSED, detail=repr(found.scores[0].samples))
+
+        step = made.run([StepSpec("score", score)]).steps[-1]
+    assert step.detail.count("answer=''") == 2, step.detail  # Cut at the fifth stop string.
+    log = (serving.work / "report/logs/score/patched/server.log").read_text()
+    assert "--max-model-len 2503" in log

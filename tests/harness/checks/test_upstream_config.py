@@ -11,7 +11,7 @@ from vllm_series.checks.accuracy import upstream_config
 from vllm_series.system.errors import SeriesError
 from world import write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_downloads")]
 OLD, NEW = real_releases.PINS
 BOTH = pytest.mark.parametrize("pin", real_releases.PINS, ids=lambda pin: pin.name)
 FILE = """model_name: "some/model"
@@ -26,8 +26,7 @@ num_fewshot: 5
 
 
 def read(pin, path):
-    reader = upstream_config.ReleaseTest.of(real_releases.read(pin, upstream_config.TEST))
-    return upstream_config.read(path, reader)
+    return upstream_config.read(path, pin)
 
 
 @pytest.fixture
@@ -41,7 +40,6 @@ def one(tmp_path):
 
 
 @pytest.mark.parametrize(("pin", "count", "refused"), [(OLD, 23, 0), (NEW, 42, 4)])
-@pytest.mark.usefixtures("real_downloads")
 def test_every_file_of_the_release_is_read_or_refused_by_name(pin, count, refused, tmp_path):
     names = real_releases.names_in(pin, ".buildkite/lm-eval-harness/configs")
     write(tmp_path, {PurePosixPath(name).name: real_releases.read(pin, name) for name in names})
@@ -86,7 +84,6 @@ def test_the_servers_options_have_the_releases_own_defaults(one):
     assert found.variables == {"B": "1"}
 
 
-@pytest.mark.usefixtures("real_downloads")
 def test_each_flag_that_a_file_can_set_is_one_of_the_releases(one):
     keys = "moe_backend: x\ntokenizer_mode: x\nhf_overrides: {}\ntrust_remote_code: true\n"
     source = real_releases.read(NEW, "vllm/engine/arg_utils.py").decode()
@@ -125,7 +122,6 @@ def test_a_list_and_its_files_as_people_save_them(one, tmp_path, encoding):
 
 
 @BOTH
-@pytest.mark.usefixtures("real_downloads")
 def test_the_pin_declares_each_model_that_upstreams_gpu_tests_name(pin):
     for test in pin.config.unit.gpu:
         source = real_releases.read(pin, test.partition("::")[0]).decode()

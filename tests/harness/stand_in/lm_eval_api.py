@@ -68,3 +68,6 @@ def _sample(url, number, row):
 def simple_evaluate(model, tasks, task_manager, **_options):
     rows = enumerate(task_manager.task.eval_docs)
     return {"samples": {tasks[0]: [_sample(model.base_url, n, row) for n, row in rows]}}
+
+
+simple_parse_args_string = None

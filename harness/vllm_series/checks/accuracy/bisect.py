@@ -10,16 +10,14 @@ from msgspec.structs import replace
 
 from vllm_series.build.runtime import Runtime
 from vllm_series.checks.accuracy import gate, plan
-from vllm_series.checks.accuracy.plan import Plan
 from vllm_series.checks.accuracy.result import Accuracy, AccuracyStep, Basis, Claim
 from vllm_series.checks.accuracy.servers import GateServers
-from vllm_series.checks.accuracy.step import servers_for
+from vllm_series.checks.accuracy.step import GateRun
 from vllm_series.engine import bisect
 from vllm_series.engine.report.results import Status, Step
 from vllm_series.engine.run import Run
 from vllm_series.engine.step import StepSpec
 from vllm_series.pins.gate import Comparison, Expect
-from vllm_series.pins.pin import Engine
 from vllm_series.series import patch_files
 from vllm_series.serving.server import ServerError
 
@@ -40,20 +38,20 @@ def _blames_a_patch(claim: Claim) -> bool:
 
 
 def _bisect(
-    run: Run, servers: GateServers, engine: Engine, failed: Comparison, claim: Claim
+    run: Run, servers: GateServers, gate_run: GateRun, failed: Comparison, claim: Claim
 ) -> Step:
     subjects = run.snapshot.subjects
     slugs = [patch_files.slug(subject) for subject in subjects]
     declared = slugs.index(failed.patch) + 1 if failed.patch in slugs else 0
     claims = {len(subjects): claim}
-    release = gate.Side("unpatched", run.for_servers(run.unpatched, engine), is_release=True)
+    release = gate.Side("unpatched", gate_run.runtime(run, run.unpatched), is_release=True)
 
     def fails_at(built: Runtime, number: int, _faults: list[str]) -> dict[str, bool]:
         here = failed
         if number < declared:  # Until then, the series should do as the release does.
             expect = [Expect.NO_HARM if e == Expect.DROP else e for e in failed.expect]
             here = replace(failed, patched=failed.unpatched, expect=expect, thresholds="")
-        patched = gate.Side(f"patch-{number}", run.for_servers(built, engine))
+        patched = gate.Side(f"patch-{number}", gate_run.runtime(run, built))
         made = gate.Comparer(servers, [here], release, patched).claims()
         if bad := [one for one in made if isinstance(one, Claim) and _blames_a_patch(one)]:
             claims[number] = bad[0]
@@ -74,7 +72,7 @@ def _bisect(
     return Step(status=Status.FAILED, summary=summary, detail=detail)
 
 
-def step(name: str, gate_step: StepSpec, chosen: Plan, engine: Engine) -> StepSpec:
+def step(name: str, gate_step: StepSpec, gate_run: GateRun) -> StepSpec:
     """It runs only if `gate_step` fails."""
 
     def gated(run: Run) -> AccuracyStep:
@@ -83,9 +81,9 @@ def step(name: str, gate_step: StepSpec, chosen: Plan, engine: Engine) -> StepSp
 
     def perform(run: Run, logs: Path) -> Step:
         if (found := gated(run).accuracy) and run.snapshot.history:
-            servers = servers_for(run, chosen, engine, logs)[0]
+            servers = gate_run.servers(run, logs)[0]
             if failure := _failed(servers, found):
-                return _bisect(run, servers, engine, *failure)
+                return _bisect(run, servers, gate_run, *failure)
         return Step(status=Status.SKIPPED, summary="there is no failed comparison to bisect")
 
     return StepSpec(name, perform, is_wanted=lambda run: gated(run).status == Status.FAILED)

@@ -12,8 +12,6 @@ from vllm_series.serving.server import Server
 from vllm_series.system import files, process
 from vllm_series.system.errors import SeriesError
 
-CONTEXT = 2048
-
 _CONCURRENCY = 64
 
 

@@ -29,6 +29,10 @@ class Description(msgspec.Struct, frozen=True):
     by_likelihood: bool = False
     # For each task and group, its metrics as lm_eval names them, such as "acc,none".
     metrics: dict[str, list[str]] = {}
+    # The longest prompt, and the longest reply that a task asks for.
+    prompt_bytes: int = 0
+    prompt_words: int = 0
+    reply_tokens: int = 0
     # Why they cannot be run, if they cannot.
     refusal: str = ""
     lacks_data: bool = False
@@ -61,6 +65,11 @@ class Named:
     @property
     def identity(self) -> str:
         return files.digest(repr(self))
+
+    @property
+    def context(self) -> int:
+        """A context that holds its longest request. Few tokens are shorter than two bytes."""
+        return self.found.prompt_bytes // 2 + self.found.reply_tokens
 
     def with_limit(self, limit: int) -> "Named":
         return replace(self, limit=limit)
@@ -101,6 +110,6 @@ def read_description(folder: Path) -> Description:
 def load(wanted: Named, env: Path) -> Named:
     """Have lm_eval load the tasks and their data, so that what is wrong shows with no server."""
     with console.progress(f"Loading {wanted.name}"), files.temporary() as folder:
-        command = [env / "bin" / "python", SCRIPT, wanted.write(folder)]
+        command = [env / "bin" / "python", SCRIPT, wanted.write(folder, measure=True)]
         process.run(command, env=environment.activated(env))
         return replace(wanted, found=read_description(folder))

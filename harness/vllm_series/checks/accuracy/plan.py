@@ -4,6 +4,7 @@ All that can be refused is refused here, before a server starts.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from vllm_series.build import environment, models
-from vllm_series.checks.accuracy import named, stats, tasks, thresholds, upstream_config
+from vllm_series.checks.accuracy import gsm8k, named, stats, tasks, thresholds, upstream_config
+from vllm_series.checks.accuracy.config_file import AccuracyFile
 from vllm_series.checks.accuracy.named import Named
-from vllm_series.checks.accuracy.upstream_config import AccuracyFile
 from vllm_series.engine.run import Snapshot
 from vllm_series.pins.gate import Comparison, Expect, Gate
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
-from vllm_series.series.checkout import base
 from vllm_series.serving import prompts as prompt_files
 from vllm_series.serving.prompts import Prompt
 from vllm_series.system import hints
@@ -28,6 +28,9 @@ from vllm_series.system.errors import SeriesError, UsageError
 _RESERVED = ("--host", "--port", "--uds", "--served-model-name", "--api-key", "--model")
 
 
+_USUAL_CONTEXT = 2048
+
+
 class DefaultComparison(Comparison, frozen=True):
     """The comparison that every series gets, in which both servers have the same arguments."""
 
@@ -35,7 +38,7 @@ class DefaultComparison(Comparison, frozen=True):
 @dataclass(frozen=True)
 class Plan:
     model: str
-    dataset: tasks.Dataset | Named
+    dataset: tasks.Dataset | Named | gsm8k.Questions
     design: stats.Design
     thresholds: thresholds.Thresholds
     prompts: Sequence[Prompt] = field(default_factory=prompt_files.built_in)
@@ -43,6 +46,11 @@ class Plan:
     args: Sequence[str] = ()
     # The file of upstream's form that it follows, if any.
     file: AccuracyFile | None = None
+
+    def context(self, model: Path) -> int:
+        """Return the context of its servers: what the task needs, as far as the model has it."""
+        needed = max(_USUAL_CONTEXT, self.dataset.context if isinstance(self.dataset, Named) else 0)
+        return min(needed, models.context_length(model) or needed)
 
 
 def _dataset(
@@ -72,7 +80,7 @@ def plan(
         raise UsageError(
             f"{hints.option('args')} cannot set {taken[0]}, which the gate sets itself"
         )
-    return Plan(
+    made = Plan(
         models.at_revision(model or project.model, args),
         design=stats.Design(**design),
         thresholds=thresholds.load(project.resource("ci/thresholds.toml")),
@@ -80,6 +88,27 @@ def plan(
         args=list(args),
         dataset=_dataset(project.pin, task, data, limit, include_path),
     )
+    _require_context(made)
+    return made
+
+
+def _require_context(chosen: Plan) -> None:
+    """lm_eval would cut the prompts to fit, or fail once the servers are up."""
+    if not isinstance(chosen.dataset, Named):
+        return
+    found = chosen.dataset.found
+    words = [part for word in chosen.args for part in word.replace("_", "-").split("=", 1)]
+    given = [value for flag, value in itertools.pairwise(words) if flag == "--max-model-len"]
+    if given and given[-1].isdigit():
+        context = int(given[-1])
+    else:
+        context = chosen.context(models.fetch(chosen.model))
+    if found.prompt_words + found.reply_tokens > context:
+        raise UsageError(
+            f"{chosen.dataset.name} has a prompt of {found.prompt_words} words and asks for "
+            f"{found.reply_tokens} tokens, and the context of {chosen.model} is {context} tokens",
+            f"Give a {hints.option('model')} with a longer context, or another task.",
+        )
 
 
 def _require_metrics(file: AccuracyFile, dataset: Named) -> None:
@@ -96,16 +125,17 @@ def from_config(
     pin: Pin, usual: Plan, config: Path, data: Path | None, include_path: Path | None
 ) -> list[Plan]:
     """Return a plan for each of upstream's files in `config`. What they do not say is `usual`."""
-    source = base.repository(pin).read(base.TAG, upstream_config.TEST)
-    if source is None:
-        raise SeriesError(
-            f"vLLM {pin.config.version} has no {upstream_config.TEST}, so it defines no such file"
-        )
     plans = []
-    for file in upstream_config.read(config, upstream_config.ReleaseTest.of(source)):
-        wanted = dataclasses.replace(file.dataset, data=data, include_path=include_path)
-        dataset = named.load(wanted, environment.ensure(pin, "eval"))
-        _require_metrics(file, dataset)
+    for file in upstream_config.read(config, pin):
+        if taken := [flag for flag in map(_flag, file.server_args) if flag in _RESERVED]:
+            raise SeriesError(f"{file.path} sets {taken[0]}, which the gate sets itself")
+        dataset: Named | gsm8k.Questions
+        if isinstance(file.dataset, gsm8k.Questions):
+            dataset = gsm8k.with_data(file.dataset, pin, data)
+        else:
+            wanted = dataclasses.replace(file.dataset, data=data, include_path=include_path)
+            dataset = named.load(wanted, environment.ensure(pin, "eval"))
+            _require_metrics(file, dataset)
         plans.append(dataclasses.replace(usual, model=file.model, dataset=dataset, file=file))
     for chosen in plans:
         models.fetch(chosen.model)

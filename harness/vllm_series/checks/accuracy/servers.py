@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from vllm_series.build import environment, models
 from vllm_series.build.runtime import Runtime
-from vllm_series.checks.accuracy import completions, lm_eval, noise
+from vllm_series.checks.accuracy import completions, gsm8k, lm_eval, noise, tasks
 from vllm_series.checks.accuracy.completions import Batching, Reply
 from vllm_series.checks.accuracy.named import Named
 from vllm_series.checks.accuracy.plan import Plan
@@ -125,8 +125,7 @@ class GateServers:
         if self.plan.file:
             args = [*self.plan.file.server_args, *job.args]
         else:
-            context = min(lm_eval.CONTEXT, models.context_length(self.model) or lm_eval.CONTEXT)
-            args = ["--max-model-len", str(context), *job.args]
+            args = ["--max-model-len", str(self.plan.context(self.model)), *job.args]
         if job.request_set is RequestSet.SAMPLER_IN_DEPTH and can_report_after_sampling(runtime):
             args += _PROCESSED
         return args
@@ -145,11 +144,13 @@ class GateServers:
 
     def _score(self, running: server.Server, job: ServerJob, folder: Path) -> Scores:
         dataset = self.plan.dataset
+        if isinstance(dataset, gsm8k.Questions):
+            return gsm8k.score(running, dataset)
         if job.limit:
             dataset = dataset.with_limit(job.limit)
         return lm_eval.evaluate(
             self.eval_env,
-            self._eval_python(),
+            self._eval_python(dataset),
             running,
             dataset,
             folder,
@@ -157,9 +158,9 @@ class GateServers:
             prefix_token=models.prefix_token(self.model),
         )
 
-    def _eval_python(self) -> str:
+    def _eval_python(self, dataset: tasks.Dataset | Named) -> str:
         python = str(self.eval_env / "bin" / "python")
-        variables = lm_eval.variables(self.eval_env, self.plan.dataset)
+        variables = lm_eval.variables(self.eval_env, dataset)
         return self.pool.python(python, self.project.pin.environment("eval").preload, variables)
 
     def run(
@@ -182,7 +183,8 @@ class GateServers:
             runtime = self.pool.runtime(runtime)
         found = Responses()
         args = self._args(runtime, job)
-        with server.start(runtime, self.model, args, folder / "server.log") as running:
+        wait = self.plan.file.start_seconds if self.plan.file else 0
+        with server.start(runtime, self.model, args, folder / "server.log", wait=wait) as running:
             for batching in _batchings(job, twice=twice):
                 asked = self.requests(job.request_set)
                 found.replies.append(completions.ask(running, asked, self.traits, batching))

@@ -11,21 +11,21 @@ import ast
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
-import yaml
 from msgspec import Meta, Struct
 
-from vllm_series.checks.accuracy import tasks
+from vllm_series.checks.accuracy import config_file, gsm8k_config, tasks
+from vllm_series.checks.accuracy.config_file import AccuracyFile, Expected, Tolerance
 from vllm_series.checks.accuracy.named import Named
+from vllm_series.pins.pin import Pin
 from vllm_series.pysource.source import parse_strictly
-from vllm_series.system import console, files
+from vllm_series.series.checkout import base
 from vllm_series.system.errors import SeriesError
 
 TEST = ".buildkite/lm-eval-harness/test_lm_eval_correctness.py"
-MAX_LISTED = 100
 
 # Upstream's test reads these on ROCm alone.
 _FOR_ROCM = ("required_gpu_arch", "rocm_safetensors_load_strategy")
@@ -45,19 +45,12 @@ class ReleaseTest:
 
     @classmethod
     def of(cls, source: bytes) -> "ReleaseTest":
-        keys: dict[str, Any] = {}
+        test = parse_strictly(source)
+        keys = config_file.keys_read(test)
         tolerance = None
         both_ways = False
-        for node in ast.walk(parse_strictly(source)):
+        for node in ast.walk(test):
             match node:
-                case ast.Subscript(ast.Name("eval_config"), ast.Constant(str(key))):
-                    keys.setdefault(key, None)
-                case ast.Call(
-                    ast.Attribute(ast.Name("eval_config"), "get"), [ast.Constant(str(key)), *rest]
-                ):
-                    keys[key] = (
-                        rest[0].value if rest and isinstance(rest[0], ast.Constant) else None
-                    )
                 case ast.Assign([ast.Name("RTOL" | "DEFAULT_RTOL")], ast.Constant(float(value))):
                     tolerance = value
                 case ast.Attribute(attr="isclose"):
@@ -100,39 +93,6 @@ class _File(Struct):
     env_vars: dict[str, str | int | float | bool] | None = None
 
 
-@dataclass(frozen=True)
-class Expected:
-    """One metric's value in a file, and how far a score may be from it."""
-
-    task: str
-    metric: str
-    value: float
-    tolerance: float
-    both_ways: bool
-
-    def is_met_by(self, score: float) -> bool:
-        if self.both_ways:  # As numpy.isclose(value, score) has it.
-            return abs(self.value - score) <= 1e-8 + self.tolerance * abs(score)
-        return score >= self.value * (1 - self.tolerance)
-
-    def __str__(self) -> str:
-        if self.both_ways:
-            return f"{self.value:g}, within {self.tolerance * 100:g}% of the score"
-        return f"at least {self.value:g} less {self.tolerance * 100:g}%"
-
-
-@dataclass(frozen=True)
-class AccuracyFile:
-    path: Path
-    model: str
-    dataset: Named
-    expected: list[Expected]
-    server_args: list[str]
-    variables: dict[str, str]
-    # The file's keys that upstream's test reads only on ROCm.
-    for_rocm: list[str]
-
-
 def _server_args(found: _File, release: ReleaseTest) -> Iterator[str]:
     for key in ("max_model_len", "kv_cache_dtype", "moe_backend", "tokenizer_mode"):
         if (value := getattr(found, key)) is not None:
@@ -147,35 +107,15 @@ def _server_args(found: _File, release: ReleaseTest) -> Iterator[str]:
         yield "--allow-deprecated-quantization"
 
 
-def _parse(path: Path, text: str, release: ReleaseTest) -> tuple[_File, list[str]]:
-    """Return a file's content with the release's defaults, and the keys that the file has."""
-    try:
-        data = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SeriesError(f"{path} is not YAML: {error}") from None
-    if not isinstance(data, dict):
-        raise SeriesError(f"{path} must hold keys such as model_name and tasks")
-    if unread := [str(key) for key in data if key not in release.keys]:
-        raise SeriesError(
-            f"{path} has {console.some(unread)}, which this release's {TEST} does not read",
-            f"It reads {', '.join(sorted(release.keys))}.",
-        )
-    if unknown := [key for key in data if key not in (*_File.__struct_fields__, *_FOR_ROCM)]:
-        raise SeriesError(f"{path} has {console.some(unknown)}, which the gate cannot honour")
+def _read_one(path: Path, data: dict[str, Any], release: ReleaseTest) -> AccuracyFile:
     if data.get("backend", "vllm") != "vllm":
         raise SeriesError(
             f"{path} has backend: {data['backend']}, which the gate cannot honour",
             "The gate sends text alone, as lm_eval's `vllm` backend does.",
         )
-    defaults = {key: value for key, value in release.keys.items() if value is not None}
-    try:
-        return msgspec.convert(defaults | data, _File, strict=False), list(data)
-    except msgspec.ValidationError as error:
-        raise SeriesError(f"{path}: {error}") from None
-
-
-def _read_one(path: Path, release: ReleaseTest) -> AccuracyFile:
-    found, keys = _parse(path, files.read_text(path), release)
+    honoured = (*_File.__struct_fields__, *_FOR_ROCM)
+    found = config_file.convert(path, data, _File, test=TEST, keys=release.keys, honoured=honoured)
+    kind = Tolerance.AROUND if release.both_ways else Tolerance.RELATIVE
     tolerance = release.tolerance if found.rtol is None else found.rtol
     options = ("num_fewshot", "apply_chat_template", "fewshot_as_multiturn", "gen_kwargs")
     dataset = Named(
@@ -190,29 +130,28 @@ def _read_one(path: Path, release: ReleaseTest) -> AccuracyFile:
         found.model_name,
         dataset,
         expected=[
-            Expected(task.name, metric.name, metric.value, tolerance, release.both_ways)
+            Expected(task.name, metric.name, metric.value, tolerance, kind)
             for task in found.tasks
             for metric in task.metrics
         ],
         server_args=list(_server_args(found, release)),
         variables={name: str(value) for name, value in (found.env_vars or {}).items()},
-        for_rocm=[key for key in keys if key in _FOR_ROCM],
+        for_rocm=[key for key in data if key in _FOR_ROCM],
     )
 
 
-def _listed(path: Path) -> list[Path]:
-    lines = [line.strip() for line in files.read_text(path).split("\n")]
-    paths = [path.parent / line for line in lines if line and not line.startswith("#")]
-    if not 1 <= len(paths) <= MAX_LISTED:
-        raise SeriesError(f"{path} must list from 1 to {MAX_LISTED} files, one on each line")
-    if missing := [str(listed) for listed in paths if not listed.is_file()]:
-        raise SeriesError(f"{path} lists {console.some(missing)}, which does not exist")
-    return list(dict.fromkeys(paths))
+def read(path: Path, pin: Pin) -> list[AccuracyFile]:
+    """Read one file of either kind, or each of those in a list."""
 
+    @cache
+    def source_of(name: str) -> bytes:
+        if (source := base.repository(pin).read(base.TAG, name)) is None:
+            raise SeriesError(f"vLLM {pin.config.version} has no {name}, so it reads no such file")
+        return source
 
-def read(path: Path, release: ReleaseTest) -> list[AccuracyFile]:
-    """Read one file, or each of those in a list whose name ends in .txt."""
-    if not path.is_file():
-        raise SeriesError(f"{path} is not a file")
-    paths = _listed(path) if path.suffix.lower() == ".txt" else [path]
-    return [_read_one(one, release) for one in paths]
+    def read_one(one: Path) -> AccuracyFile:
+        if gsm8k_config.MARK in (data := config_file.load(one)):
+            return gsm8k_config.read(one, data, source_of)
+        return _read_one(one, data, ReleaseTest.of(source_of(TEST)))
+
+    return list(map(read_one, config_file.listed(path)))

@@ -1,14 +1,17 @@
 """The step that runs those of upstream's tests which need a card."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from vllm_series.engine.report.results import Status, Step, failures
+from vllm_series.engine.report.results import Case, Status, Step, failures
 from vllm_series.engine.run import Run
 from vllm_series.engine.step import StepSpec
-from vllm_series.testing import listed
+from vllm_series.testing import listed, own
+from vllm_series.testing.comparison import compare
+from vllm_series.testing.worker import Job, Worker
 
 
 class GpuStep(Step):
@@ -29,13 +32,31 @@ def _collect(run: Run, logs: Path) -> GpuStep:
     return replace(GpuStep.of_tests(cases), status=Status.of(not failures(cases)))
 
 
+def _against_release(run: Run, jobs: list[Job], log: Path) -> list[Case]:
+    """A test that is flaky, or whose download fails, does so without the series too."""
+    built = [run.coverage.recording(run.patched, log.with_suffix("")), run.unpatched]
+    if card := run.card:
+        built = [one.with_default_share(card.free_gib, card.total_gib) for one in built]
+    folder = run.pin.config.unit.folder
+    is_new = own.is_new_since(run.snapshot.repo, run.snapshot.base)
+    with (
+        Worker(built[0].compiling(), folder, log) as patched,
+        Worker(built[1].compiling(), folder, log.with_suffix(".unpatched.log")) as release,
+    ):
+        return [one.case for job in jobs for one in compare(job, patched, release, is_new)]
+
+
 def step(ruled_out: Mapping[str, str]) -> StepSpec:
     """`ruled_out` says why each test that cannot run on this card cannot."""
 
     def perform(run: Run, logs: Path) -> GpuStep:
+        reasons = listed.barred(run.pin, gpu=True, ruled_out=ruled_out)
         cases = []
         for test, log in _logged(run, logs):
-            cases += listed.run(run.pin, run.patched, [test], log, gpu=True, ruled_out=ruled_out)
+            run_jobs = partial(_against_release, run, log=log)
+            cases += listed.run_with(run_jobs, run.patched.tree, [test], reasons)
+        if all(case.excused for case in cases):
+            return GpuStep.nothing_to_do("none of them can run here", cases)
         return GpuStep.of_tests(cases)
 
     return StepSpec("GPU unit tests", perform, result=GpuStep)

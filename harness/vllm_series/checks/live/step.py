@@ -39,7 +39,9 @@ def step(
     def perform(run: Run, logs: Path) -> LiveStep:
         with console.progress(title):
             runtime = run.coverage.recording(run.for_servers(run.patched, engine), logs)
-            return LiveStep.of_tests(tests(run).run(run.pool.runtime(runtime), logs))
+            found = LiveStep.of_tests(tests(run).run(run.pool.runtime(runtime), logs))
+        found.mode = runtime.mode()
+        return found
 
     def add_release(run: Run, logs: Path, done: LiveStep) -> None:
         runtime = run.for_servers(run.unpatched, engine)

@@ -5,25 +5,36 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from msgspec import Struct
 
-from vllm_series.build import models
+from vllm_series.build import gpu, models
 from vllm_series.build.runtime import Runtime
 from vllm_series.checks.replies import probes
 from vllm_series.checks.replies.asking import ProbeClient
 from vllm_series.checks.replies.probes import ProbeRequest
 from vllm_series.checks.replies.replies import Flat
 from vllm_series.serving import server
-from vllm_series.system import slots
+from vllm_series.system import files, slots
 
 _AT_ONCE = 40
+_FLOAT32 = "float32"
+# The weights may take this much of a server's memory. The rest is for its KV cache and its work.
+_SHARE_FOR_WEIGHTS = 0.8
+
+
+def _memory_of(runtime: Runtime) -> float:
+    """Return the bytes that one server may take."""
+    if cards := gpu.visible() if runtime.on_gpu else []:
+        return runtime.card_share * cards[0].total_gib * files.GIB
+    return float(psutil.virtual_memory().total)
 
 
 class Baseline(Struct):
     """What the release can be asked, and what it answers."""
 
-    # How many of the probe file's optional features its server had.
-    features: int
+    # Those of the probe file's optional features that its server had.
+    features: list[str]
     questions: list[ProbeRequest]
     replies: dict[str, Flat]
     controls: dict[str, Flat]
@@ -40,23 +51,29 @@ class ApiServers:
     logs: Path
     pooling: bool
 
+    @property
+    def features(self) -> list[str]:
+        """A pooling server has a use only for float32."""
+        names = [one.feature for one in probes.load().optional]
+        return [name for name in names if name == _FLOAT32 or not self.pooling]
+
     @contextmanager
-    def _asker(self, runtime: Runtime, features: int, name: str) -> Iterator[ProbeClient]:
+    def _asker(self, runtime: Runtime, features: Sequence[str], name: str) -> Iterator[ProbeClient]:
         data = probes.load()
         args = [*self.args, *data.server_args]
-        args += [word for feature in data.optional[:features] for word in feature.args]
+        args += [word for one in data.optional if one.feature in features for word in one.args]
         # In any other dtype, what else is in the batch can change a reply.
         at_once = _AT_ONCE if runtime.dtype(args) == "float32" else 1
         # From Ampere on, Triton would otherwise multiply float32 with 10 bits of precision.
-        exact = {"TRITON_F32_DEFAULT": "ieee"} if runtime.on_gpu else {}
+        exact = {"TRITON_F32_DEFAULT": "ieee"} if runtime.on_gpu or runtime.acts_as_card else {}
         with (
             slots.take(runtime.slots),
             server.start(runtime, self.model, args, self.logs / f"{name}.log", exact) as running,
         ):
             yield ProbeClient(running, at_once)
 
-    def _baseline_with(self, release: Runtime, features: int) -> Baseline:
-        with self._asker(release, features, f"unpatched-{features}") as client:
+    def _baseline_with(self, release: Runtime, features: list[str]) -> Baseline:
+        with self._asker(release, features, f"unpatched-{len(features)}") as client:
             schema = client.schema(pooling=self.pooling)
             asked = client.questions(schema, models.end_token(self.model))
             found = Baseline(
@@ -73,16 +90,16 @@ class ApiServers:
             return found
 
     def baseline(self, release: Runtime) -> Baseline:
-        """Ask the release, with as many of the optional features as it survives.
-
-        A pooling server has a use only for the first.
-        """
-        for features in range(1 if self.pooling else len(probes.load().optional), 0, -1):
+        """Ask the release, with as many of the optional features as it survives."""
+        features = self.features
+        if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
+            features.remove(_FLOAT32)
+        for count in range(len(features), 0, -1):
             try:
-                return self._baseline_with(release, features)
+                return self._baseline_with(release, features[:count])
             except server.ServerError:
                 continue
-        return self._baseline_with(release, 0)
+        return self._baseline_with(release, [])
 
     def ask(self, runtime: Runtime, baseline: Baseline, name: str) -> dict[str, Flat]:
         """Ask another server just what the release was asked."""

@@ -150,8 +150,8 @@ class _Comparison:
 
     def gaps(self) -> list[Case]:
         """Return a skip for each thing that could not be compared on this release."""
-        dropped = [] if self.pooling else probes.load().optional[self.baseline.features :]
-        reasons = {one.feature: "the release does not serve with it here" for one in dropped}
+        dropped = [n for n in self.servers.features if n not in self.baseline.features]
+        reasons = dict.fromkeys(dropped, "the release does not serve with it here")
         reasons |= dict.fromkeys(self.baseline.lacking, "the release has no such route or field")
         reasons |= dict.fromkeys(self.baseline.unprobed, "no probe tests this request field")
         return [
@@ -188,7 +188,7 @@ def step(model: str, args: Sequence[str], *, pooling: bool = False) -> StepSpec:
             if not comparison.baseline.questions:
                 return RepliesStep.nothing_to_do("the release's /openapi.json lists no known route")
             cases = comparison.cases() + comparison.gaps()
-        found = RepliesStep.of_tests(cases)
+        found = replace(RepliesStep.of_tests(cases), mode=run.patched.mode())
         if results.failures(cases):
             return replace(
                 found, detail=_how_to_declare(run, results.failures(cases), comparison.differing)

@@ -47,11 +47,12 @@ def make(
         cheap = cheap | {"vocab_size": vocabulary}
     files.write(folder / "config.json", json.dumps(cheap))
     common = [f"--max-model-len={context}", "--max-num-seqs=64"]
+    small_cache = project.pin.config.live.small_gpu_server_args if on_gpu else []
     return [
         ServerConfig(
             "cheap",
             folder,
-            [*common, "--load-format=dummy", f"--tokenizer={model}"],
+            [*common, *small_cache, "--load-format=dummy", f"--tokenizer={model}"],
             workloads.for_the_cheap_model(project.defaults.bench.sampling, has_chat=has_chat),
             [measures.GROWTH],
         ),

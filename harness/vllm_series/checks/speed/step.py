@@ -80,12 +80,16 @@ class _Comparison:
             self.logs,
             number,
         )
-        both = trial.side_by_side if release.runtime.capacity() > 1 else trial.one_by_one
+        holds_two = release.runtime.capacity() > 1 and not release.runtime.acts_as_card
+        both = trial.side_by_side if holds_two else trial.one_by_one
         with console.progress(f"Timing the {config.name} servers, start {number}"):
             return both(release, patched)
 
     def _ready(self, runtime: Runtime) -> Runtime:
-        return self.run.pool.runtime(self.run.for_servers(runtime, Engine({})))
+        """On a card it is compiled, as production is."""
+        return self.run.pool.runtime(
+            self.run.for_servers(runtime, Engine({}), compiled=runtime.on_gpu)
+        )
 
     def benchmark(self, name: str, runtime: Runtime, allowed: Mapping[Measure, Limit]) -> Benchmark:
         patched = Side(name, self._ready(runtime), [*self.plan.args, *self.plan.patched_args])
@@ -137,7 +141,10 @@ def _perform(plan: PerfPlan, run: Run, logs: Path) -> SpeedStep:
     found = Speed(plan.model, plan.margin, list(map(benchmark.result, every)), suspects, notes)
     passed = list(verdicts.values()).count(Status.PASSED)
     return SpeedStep(
-        status=status, summary=f"{passed} of {len(every)} measures passed", speed=found
+        status=status,
+        summary=f"{passed} of {len(every)} measures passed",
+        speed=found,
+        mode=(run.patched.compiling() if run.patched.on_gpu else run.patched).mode(plan.args),
     )
 
 

@@ -68,10 +68,7 @@ def _run_elsewhere(run: Run) -> list[str]:
 
 def reaches(run: Run, result: Result, patch: int) -> bool:
     """For a patch with no function that can be recorded, a test that names its change counts."""
-    if (
-        any(patch in one.patches and one.line for one in run.coverage.functions)
-        and not run.patched.on_gpu
-    ):
+    if any(patch in one.patches and one.line for one in run.coverage.functions):
         return patch in run.coverage.patches_of(result.reached)
     return result.has_name
 

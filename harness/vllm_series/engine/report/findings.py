@@ -73,8 +73,11 @@ def _not_covered(report: Report) -> Iterator[str]:
         yield console.count(skipped, "skipped case")
     if left := sum(len(step.left_out) for step in report.steps):
         yield console.count(left, "lower-ranked test file")
+    modes = {step.mode for step in report.steps}
+    if "eager" in modes and "compiled" not in modes:
+        yield "torch.compile"
     if report.on_gpu and report.patches:
-        yield "which code of each patch ran"
+        yield "which code ran in compiled mode"
     if accepted := unreached(report):
         yield f"{console.count(len(accepted), 'patch')} that nothing ran"
     reaches = [patch.reach for patch in report.patches if patch.reach]

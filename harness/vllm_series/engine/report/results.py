@@ -89,6 +89,8 @@ class Step(Struct):
     left_out: dict[str, str] = {}
     # Whether it was skipped because it had nothing that it could test. That fails no run.
     excused: bool = False
+    # How its servers ran the model: "eager", or "compiled" as vLLM does by default.
+    mode: str = ""
 
     @classmethod
     def nothing_to_do(cls, why: str, cases: Sequence[Case] = ()) -> Self:

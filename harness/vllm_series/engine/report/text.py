@@ -16,9 +16,9 @@ _MOST_FAILURES = 10
 def summary(step: Step) -> str:
     reused = f"; reused from {step.reused}" if step.reused else ""
     old = step.unpatched_reused and not step.reused
-    return (
-        step.summary + reused + (f"; unpatched reused from {step.unpatched_reused}" if old else "")
-    )
+    if old:
+        reused += f"; unpatched reused from {step.unpatched_reused}"
+    return step.summary + (f"; {step.mode}" if step.mode else "") + reused
 
 
 def _case_lines(label: str, cases: list[Case], step: Step) -> Iterator[str]:
