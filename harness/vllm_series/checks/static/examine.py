@@ -34,6 +34,8 @@ class StaticChecker:
     def __init__(self, tree: Git, other: Git, pin: Pin) -> None:
         self.tree = tree
         self.pin = pin
+        # The files that the change under examination edits.
+        self._changed: set[str] = set()
         self._read = partial(_read, tree, pin)
         self._read_before = lru_cache(maxsize=1)(partial(_read, other, pin))
 
@@ -46,6 +48,7 @@ class StaticChecker:
         """Return the files that the change may have broken, and what it withdrew."""
         changed = [path for path in self.tree.changed(old, new) if path.endswith(".py")]
         paths = set(changed)
+        self._changed = set(changed)
         gone: set[Definition] = set()
         for path in filter(source.in_package, changed):
             importers = set(now.package.mentioning(source.stem(path)))
@@ -73,6 +76,8 @@ class StaticChecker:
             diagnostics = [one for one in diagnostics if any(c in one.message for c in clues)]
             gone = {one for one in gone if one.name in clues}
         found = now.flaws(diagnostics) + now.import_cycles(paths)
+        changed = self._changed.intersection(paths)
+        found += [*now.doubles(changed), *now.lazy_attributes(changed)]
         seen = set(found)
         found += [flaw for one in gone for flaw in now.uses_of(one) if flaw not in seen]
         found = [flaw for flaw in found if flaw.name not in self.pin.config.static.accept]

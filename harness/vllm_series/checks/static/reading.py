@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from vllm_series.checks.static import cycles, definitions, ty
+from vllm_series.checks.static import cycles, definitions, doubles, ty
 from vllm_series.checks.static.definitions import Definition
 from vllm_series.checks.static.ty import Diagnostic, Rule
 from vllm_series.engine.report.results import Case, Status
@@ -183,6 +183,40 @@ class TreeAnalysis:
                     Flaw(path, Rule.IMPORTED_NAME, cycle.name, cycle.line, cycle.message),
                 )
         return list(found.values())
+
+    def doubles(self, paths: Collection[str]) -> list[Flaw]:
+        return [
+            Flaw(path, Rule.NAME, name, line, message)
+            for path in sorted(self.package.texts.keys() & set(paths))
+            for name, line, message in doubles.of(self.package.module(path))
+        ]
+
+    def lazy_attributes(self, paths: Collection[str]) -> Iterator[Flaw]:
+        """Yield each read of a name that a module with `__getattr__`, such as envs, never mentions.
+
+        ty takes such a module to have every attribute.
+        """
+        for path in sorted(self.package.texts.keys() & set(paths)):
+            module = self.package.module(path)
+            nodes = list(ast.walk(module))
+            lazy = {}
+            for node in nodes:
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    for alias in node.names:
+                        parts = (getattr(node, "module", None), alias.name)
+                        file = ".".join(filter(None, parts)).replace(".", "/") + ".py"
+                        if b"\ndef __getattr__(" in (text := self.package.texts.get(file, b"")):
+                            lazy[alias.asname or alias.name] = source.names(text)
+            for node in nodes if lazy else ():
+                match node:
+                    case ast.Attribute(ast.Name(owner), name, ast.Load()) if owner in lazy:
+                        if name in lazy[owner] or name.startswith("__"):
+                            continue
+                        line = node.lineno
+                        if not _is_guarded(_around(module, line), Rule.ATTRIBUTE, name, line):
+                            yield Flaw(
+                                path, Rule.ATTRIBUTE, name, line, f"`{owner}` has no `{name}`"
+                            )
 
     def _flaw(self, found: Diagnostic, files: Sources) -> Flaw | None:
         if found.rule not in _EVERYWHERE and not source.in_package(found.path):
