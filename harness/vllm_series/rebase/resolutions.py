@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from vllm_series.pins.project import Project
+from vllm_series.series import unified
 from vllm_series.system import files
 from vllm_series.system.git import Commit, Git
 
@@ -57,29 +58,59 @@ def identify(repo: Git, commit: Commit) -> KnownConflict:
     return found
 
 
+def _is_anchored(repo: Git, tree: str, diff: bytes) -> bool:
+    """Whether each hunk has only one place: at a conflict, or in a file that is just as it was.
+
+    Any other hunk could fit a function that merely looks like the one that it was made for.
+    """
+    for file in unified.parse(diff)[1]:
+        marked = (any(b"<<<<<<< " in line for line in hunk.side(b"-")) for hunk in file.hunks)
+        if file.old and not all(marked):
+            was = file.headers.get("index", "").partition("..")[0]
+            now = repo.run("rev-parse", f"{tree}:{file.old.removeprefix('a/')}", check=False).stdout
+            if not (was and now.startswith(was.encode())):
+                return False
+    return True
+
+
 @dataclass(frozen=True)
 class Resolutions:
-    folder: Path
+    """All pins share them, since a series meets the same conflict from one pin or the next."""
+
+    shared: Path
+    # Those of a rebase under way. They are shared only if it is finished.
+    pending: Path | None = None
 
     @classmethod
-    def of(cls, project: Project) -> "Resolutions":
-        """All pins share them, since a series meets the same conflict from one pin or the next."""
-        return cls(project.root / "work" / ".resolutions" / str(FORMAT))
+    def of(cls, project: Project, rebase: Path | None = None) -> "Resolutions":
+        shared = project.root / "work" / ".resolutions" / str(FORMAT)
+        return cls(shared, rebase and rebase / "resolutions")
 
     def keep(self, repo: Git, conflict: KnownConflict, resolved: str) -> None:
+        assert self.pending
         diff = repo.run("diff-tree", "-p", "--binary", conflict.tree, resolved, check=False)
         if diff.returncode == 0:  # The user's `git gc` may have removed that tree.
-            files.write(self.folder / f"{conflict.key}.diff", diff.stdout)
+            files.write(self.pending / f"{conflict.key}.diff", diff.stdout)
+
+    def share(self) -> None:
+        for path in self.pending.glob("*.diff") if self.pending else ():
+            files.write(self.shared / path.name, path.read_bytes())
 
     def reuse(self, repo: Git, commit: Commit) -> str | None:
         """Return the tree that an earlier resolution makes of the conflict that is under way."""
-        if not self.folder.is_dir():
+        if not (folders := [f for f in (self.pending, self.shared) if f and f.is_dir()]):
             return None
         conflict = identify(repo, commit)
-        saved = self.folder / f"{conflict.key}.diff"
-        if not saved.is_file():
+        paths = (folder / f"{conflict.key}.diff" for folder in folders)
+        if not (saved := next(filter(Path.is_file, paths), None)):
             return None
+        if not (diff := saved.read_bytes()):
+            return conflict.tree
         with repo.neutral() as scratch:
             scratch("read-tree", conflict.tree)
-            fits = not saved.stat().st_size or scratch.succeeds("apply", "--cached", saved)
-            return scratch("write-tree") if fits else None
+            fits = _is_anchored(repo, conflict.tree, diff)
+            return (
+                scratch("write-tree")
+                if fits and scratch.succeeds("apply", "--cached", saved)
+                else None
+            )

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from vllm_series.rebase.causes import Cause, FileConflict
 from vllm_series.rebase.merging.files import Unmerged
-from vllm_series.rebase.merging.python import Code
 from vllm_series.rebase.resolutions import Resolutions
 from vllm_series.system.git import Commit, Git, decode, encode
 
@@ -29,24 +28,13 @@ def resolve(
     """The user's own resolution comes before ours. The caller undoes the cherry-pick."""
     if tree := earlier.reuse(repo, commit):
         return Resolved(tree, [replace(one, cause=Cause.RESOLVED_BEFORE) for one in conflicts])
-    # If upstream has made the change in other words, a merge would make it a second time.
-    if any(_may_be_doubled(file, one) for file, one in zip(unmerged, conflicts, strict=True)):
-        return None
-    merged: dict[str, Code | None] = {}
-    if not all(file.merge_into(merged) for file in unmerged):
+    merged = {file.path: code for file in unmerged if (code := file.merged())}
+    if not unmerged or len(merged) < len(unmerged):
         return None
     for name, code in merged.items():
-        if code:
-            (repo.path / name).write_bytes(encode(code.text))
-        else:
-            (repo.path / name).unlink(missing_ok=True)
+        (repo.path / name).write_bytes(encode(code.text))
     repo("add", "--update")
     return Resolved(repo("write-tree"), conflicts)
-
-
-def _may_be_doubled(file: Unmerged, conflict: FileConflict) -> bool:
-    causes = {conflict.cause for conflict in file.texts.conflicts} if file.texts else set()
-    return conflict.cause is Cause.UPSTREAM_HAS_IT and Cause.NEIGHBOURS in causes
 
 
 def review(repo: Git, original: Commit, merged: str) -> str:

@@ -27,10 +27,6 @@ class Replacement:
     def new_range(self) -> range:
         return range(self.new_start, self.new_start + len(self.lines))
 
-    @property
-    def is_insertion(self) -> bool:
-        return self.start == self.end
-
     def touches(self, other: "Replacement") -> bool:
         return self.start <= other.end and other.start <= self.end
 
@@ -56,14 +52,11 @@ def between(old: str, new: str) -> list[Replacement]:
     ]
 
 
-def apply(old: Sequence[str], edits: Iterable[Replacement]) -> tuple[str, dict[Replacement, int]]:
-    """Return the text, and where each edit begins in it. Insertions at one place stay in order."""
+def apply(old: Sequence[str], edits: Iterable[Replacement]) -> str:
+    """Insertions at one place stay in order."""
     result: list[str] = []
-    places = {}
     at = 0
     for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
-        result += old[at : edit.start]
-        places[edit] = len(result)
-        result += edit.lines
+        result += [*old[at : edit.start], *edit.lines]
         at = edit.end
-    return "".join([*result, *old[at:]]), places
+    return "".join([*result, *old[at:]])

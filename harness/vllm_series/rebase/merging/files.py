@@ -4,12 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from vllm_series.pysource import source
-from vllm_series.rebase.merging import edits, imports
+from vllm_series.rebase.merging import edits
 from vllm_series.rebase.merging.moves import Moves
 from vllm_series.rebase.merging.python import Code, FunctionName
 from vllm_series.rebase.merging.text import ThreeWay
-from vllm_series.system.git import Commit, Git, decode, encode
+from vllm_series.system.git import Commit, Git, decode
 
 _PLAIN_MODES = ("100644", "100755")
 # Git's numbers for the three versions of a file that conflicts.
@@ -71,61 +70,15 @@ class Unmerged:
         removed = {line for edit in theirs for line in edit.old_range}
         return len(removed.intersection(lines)) < len(lines) / 2
 
-    def merge_into(self, tree: dict[str, Code | None]) -> bool:
-        """Put the merged files in `tree`, where None removes a file. Say whether that worked."""
-        if not (self.is_plain and self.patched):
-            return False
-        if not (self.old or self.upstream):  # A new file, which git put in a folder's new place.
-            tree[self.path] = self.patched
-            return True
-        if not self.old:
-            return False
-        rest: Code | None = self.patched
-        for name in self.moved_functions:
-            rest = rest and _reverted(self.old, rest, name)
-        if not rest:
-            return False
-        if not self.upstream:
-            tree[self.path] = None
-        if self.home and self.texts:
-            upstream = tree.get(self.home) or self.texts.upstream
-            tree[self.home] = ThreeWay(self.path, self.old, rest, upstream).merged()
-            if not tree[self.home]:
-                return False
-        elif not (self.moved_functions and rest.means_the_same(self.old)):
-            return False
-        return all(self._move_change(name, tree) for name in self.moved_functions)
+    def merged(self) -> Code | None:
+        """Code that has moved is never followed: only a person can tell it from a look-alike."""
+        if not (self.old and self.upstream and self.texts) or self.moved_functions:
+            return None
+        return None if self.was_renamed else self.texts.merged()
 
-    def _move_change(self, name: FunctionName, tree: dict[str, Code | None]) -> bool:
-        assert self.old and self.patched
-        path, new_name = self.moved_functions[name]
-        # The work tree has what the patch does to that file, if git could merge that.
-        target = tree.get(path) or Code(decode((self.moves.repo.path / path).read_bytes()))
-        if new_name not in target.functions:
-            return False
-        sides = ((self.old, name), (self.patched, name), (target, new_name))
-        texts = [code.part(code.functions[key]) for code, key in sides]
-        head = "class _:\n" if texts[0][0].isspace() else ""  # So that a method parses.
-        if not (merged := ThreeWay(path, *(Code(head + text) for text in texts)).merged()):
-            return False
-        used = source.names(encode(merged.text))
-        added = imports.of(self.patched) - imports.of(self.old)
-        target = target.with_part(target.functions[new_name], merged.text.removeprefix(head))
-        tree[path] = imports.changed(target, [one for one in added if one.bound in used], ())
-        return bool(tree[path])
-
-
-def _reverted(old: Code, patched: Code, name: FunctionName) -> Code | None:
-    """Take the patch's change to one function back, with the imports that only it needed."""
-    if name not in patched.functions:
-        return None
-    change = source.names(encode(patched.part(patched.functions[name])))
-    rest = patched.with_part(patched.functions[name], old.part(old.functions[name]))
-    added = [one for one in imports.of(rest) - imports.of(old) if one.bound in change]
-    if not (bare := imports.changed(rest, (), added)):
-        return None
-    still_used = source.names(encode(bare.text))
-    return imports.changed(rest, (), [one for one in added if one.bound not in still_used])
+    @property
+    def was_renamed(self) -> bool:
+        return self.moves.repo.read(self.moves.old, self.path) is None
 
 
 def unmerged(repo: Git, commit: Commit) -> list[Unmerged]:

@@ -83,11 +83,18 @@ def _without(code: Code, one: ImportedName) -> Code | None:
     return code
 
 
+def _assigned(code: Code) -> set[str]:
+    names = (node for node in ast.walk(code.module) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store) and not name.col_offset}
+
+
 def _with(code: Code, one: ImportedName) -> Code | None:
     present = of(code)
     if one in present:
         return code
     if one.name == "*" or any(other.bound == one.bound for other in present):
+        return None
+    if one.bound in {getattr(node, "name", "") for node in code.module.body} | _assigned(code):
         return None
     near = [
         (node, names) for node, names in _statements(code) if names[0].condition == one.condition

@@ -41,7 +41,9 @@ class Moves:
             now, before = self.code("HEAD", other), self.code(self.old, other)
             for candidate, lines in now.functions.items():
                 is_new = candidate not in before.functions or (other, candidate) == (path, name)
-                if candidate[1] == name[1] and is_new and _are_alike(text, now.part(lines)):
+                # A method of another class may be the same code for another model.
+                is_same = candidate[1] == name[1] and candidate[0] in (name[0], "")
+                if is_same and is_new and _are_alike(text, now.part(lines)):
                     found.append((other, candidate))
         return found[0] if len(found) == 1 else None
 

@@ -3,7 +3,6 @@
 import ast
 import io
 import tokenize
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +10,6 @@ from vllm_series.pysource import source
 from vllm_series.rebase.merging.edits import lines_of
 from vllm_series.system.git import encode
 
-_DEFINITION = source.Function | ast.ClassDef
-_JUMP = ast.Return | ast.Raise | ast.Continue | ast.Break
 _NO_CODE = (tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT)
 
 # A function, by the name of its class, which is "" for none, and its own.
@@ -91,66 +88,3 @@ class Code:
 
     def with_part(self, lines: range, text: str) -> "Code":
         return Code("".join([*self.lines[: lines.start], text, *self.lines[lines.stop :]]))
-
-    def _nodes_on(self, lines: Collection[int]) -> Iterator[ast.AST]:
-        return (n for n in ast.walk(self.module) if getattr(n, "lineno", 0) - 1 in lines)
-
-    def bound_on(self, lines: Collection[int]) -> set[str]:
-        """Return the names to which these lines give a value."""
-        names = set()
-        for node in self._nodes_on(lines):
-            match node:
-                case ast.Name(name, ast.Store()) | ast.Attribute(_, name, ast.Store()):
-                    names.add(name)
-                case ast.Subscript(ast.Name(name) | ast.Attribute(_, name), _, ast.Store()):
-                    names.add(name)
-                case ast.arg(name) | ast.keyword(str(name)):
-                    names.add(name)
-                case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                    names.add(node.name)
-        return names - {"self", "cls"}
-
-    def jumps_on(self, lines: Collection[int]) -> int:
-        return sum(isinstance(node, _JUMP) for node in self._nodes_on(lines))
-
-    def enclosing(self, line: int) -> list[tuple[ast.AST, str]]:
-        """Return the nodes that begin above a line and hold it, each with its field that does."""
-        found = []
-        node: ast.AST = self.module
-        while inner := _child_at(node, line):
-            name, child = inner
-            found.append((node, name))
-            if span(child).start == line:
-                break
-            node = child
-        return found
-
-    def conditions(self, line: int) -> list[str]:
-        """Describe what decides whether a line runs, and whose argument it is."""
-        return [
-            f"{type(node).__name__} {name} {_head(node)}" for node, name in self.enclosing(line)
-        ]
-
-
-def _child_at(node: ast.AST, line: int) -> tuple[str, ast.AST] | None:
-    for name, value in ast.iter_fields(node):
-        for child in value if isinstance(value, list) else [value]:
-            if isinstance(child, ast.AST) and any(line in span(part) for part in _placed(child)):
-                return name, child
-    return None
-
-
-def _placed(node: ast.AST) -> Iterator[ast.AST]:
-    """Yield the node or, if it has no place of its own in the text, the nearest that have."""
-    if hasattr(node, "lineno"):
-        yield node
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from _placed(child)
-
-
-def _head(node: ast.AST) -> str:
-    if isinstance(node, _DEFINITION):
-        return node.name
-    parts = [getattr(node, name, None) for name in ("test", "iter", "func", "type", "pattern")]
-    return " ".join(ast.unparse(p) for p in (*parts, *getattr(node, "items", ())) if p)

@@ -1,17 +1,12 @@
 """The three-way merge of one text."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 
 from vllm_series.rebase.causes import Cause
-from vllm_series.rebase.merging import edits, imports, neighbours
+from vllm_series.rebase.merging import edits, imports
 from vllm_series.rebase.merging.edits import Replacement
-from vllm_series.rebase.merging.neighbours import Change
 from vllm_series.rebase.merging.python import Code
-
-_PROSE = (".md", ".rst")
 
 
 @dataclass
@@ -64,7 +59,7 @@ class ThreeWay:
         return [Conflict(place, self._cause(place)) for place in self._places if place.touching]
 
     def _cause(self, place: Region) -> Cause:
-        if len({edits.apply(self.old.lines, side)[0] for side in (place.mine, place.theirs)}) == 1:
+        if len({edits.apply(self.old.lines, side) for side in (place.mine, place.theirs)}) == 1:
             return Cause.UPSTREAM_HAS_IT
         if self._is_python and self._is_imports(place):
             return Cause.IMPORTS
@@ -85,29 +80,17 @@ class ThreeWay:
     def _is_reformatted(self, place: Region) -> bool:
         """Say whether upstream's file would mean the same without what it did here."""
         others = [edit for other in self._places if other is not place for edit in other.theirs]
-        without = Code(edits.apply(self.old.lines, others)[0])
+        without = Code(edits.apply(self.old.lines, others))
         return without.means_the_same(self.upstream)
 
-    def _neighbours(self) -> Iterator[tuple[Change, Change]]:
-        for conflict in self.conflicts:
-            for mine, theirs in (
-                conflict.place.touching if conflict.cause is Cause.NEIGHBOURS else ()
-            ):
-                yield Change(mine, self.old, self.patched), Change(theirs, self.old, self.upstream)
-
-    def _can_join(self, mine: Change, theirs: Change) -> bool:
-        if self._is_python:
-            return neighbours.can_join(mine, theirs)
-        is_prose = PurePosixPath(self.path).suffix in _PROSE
-        return neighbours.can_join_as_text(mine.edit, theirs.edit, is_prose=is_prose)
-
     def merged(self) -> Code | None:
-        """Return the text with both sides' changes, or None if that needs a person."""
-        if any(conflict.cause is Cause.SAME_CODE for conflict in self.conflicts):
-            return None
-        if not all(self._can_join(*pair) for pair in self._neighbours()):
-            return None
+        """Return the text with both sides' changes, or None if that needs a person.
+
+        Changes to neighbouring lines need one too: nothing in the text shows that they agree.
+        """
         causes = {id(conflict.place): conflict.cause for conflict in self.conflicts}
+        if {Cause.SAME_CODE, Cause.NEIGHBOURS} & set(causes.values()):
+            return None
         kept: list[Replacement] = []
         for place in self._places:
             cause = causes.get(id(place))
@@ -115,13 +98,9 @@ class ThreeWay:
                 kept += place.theirs
             if cause not in (Cause.UPSTREAM_HAS_IT, Cause.IMPORTS):
                 kept += place.mine
-        text, starts = edits.apply(self.old.lines, kept)
-        result = Code(text)
+        result = Code(edits.apply(self.old.lines, kept))
         if not self._is_python:
             return result
-        changes = (change for pair in self._neighbours() for change in pair)
-        if not all(neighbours.keeps_its_place(c, result, starts[c.edit]) for c in changes):
-            return None
         if Cause.IMPORTS in causes.values():
             before, after = map(imports.of, (self.old, self.patched))
             if before == after:  # An import that only changes its place may do so for a reason.
