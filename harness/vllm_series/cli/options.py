@@ -24,7 +24,7 @@ verbose = False
 
 
 _HEADINGS = {
-    "Start and change a series": "init apply status export import rebase pr",
+    "Start and change a series": "init apply status export import rebase changes pr",
     "Check it": "check eval perf test-gpu prove",
     "Run and deploy it": "build serve run overlay audit fetch wheel",
     "Look after the project": "lock clean help",
@@ -94,6 +94,8 @@ def command(name: str, **settings: Any) -> Decorator:
         def run(pin: str | None, patches: Path | None, root: Path | None, **rest: Any) -> None:
             source = click.get_current_context().get_parameter_source
             typed = {k: v for k, v in rest.items() if source(k) is ParameterSource.COMMANDLINE}
+            if rest.get("update"):  # `rebase --update` moves the pin that it names.
+                pin = pin or rest["name"]
             with hints.using(hints.running(name, typed), pin=pin, patches=patches, root=root):
                 git.require()
                 if rest.get("version"):  # `init --version` makes a pin, and needs none.

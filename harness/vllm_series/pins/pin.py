@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, Struct, field
 
+from vllm_series.pins import cpu_ranges, layers
 from vllm_series.pins.gate import Format1Accuracy, Gate
 from vllm_series.pins.perf import Perf
 from vllm_series.system import formats
@@ -14,7 +15,7 @@ from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.formats import Strict, matching
 
 FILE_NAME = "upstream.toml"
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 Sha256 = Annotated[str, matching(r"^[0-9a-fA-F]{64}$", "a sha256, of 64 hexadecimal digits")]
 Day = Annotated[str, matching(r"^\d{4}-\d\d-\d\d$", "a day, such as 2025-01-31")]
@@ -43,6 +44,8 @@ class Environment(Strict, frozen=True):
 
     files: list[str] = []
     packages: list[str] = []
+    # A requirement file of the tree, from which those of `packages` with no version take theirs.
+    versions_from: str = ""
     exclude_newer: Day | None = None
     disk_gib: float = 1
     exclude: list[str] = []
@@ -91,12 +94,18 @@ class Edit(Strict, frozen=True):
     file: str
     old: str
     new: str
+    # Whether it is left out of a release that lacks `old`.
+    optional: bool = False
 
 
 class CpuSources(_Backend, frozen=True, tag="cpu-sources", kw_only=True):
     library: str
-    sources: list[str]
     flags: list[str]
+    # Without any, the sources, the generators and the C++ standard are those of upstream's CMake.
+    sources: list[str] = []
+    # Patterns of upstream's sources to leave out, and sources to add.
+    leave_out: list[str] = []
+    more_sources: list[str] = []
     generators: list[str] = []
     edits: list[Edit] = []
 
@@ -214,7 +223,7 @@ class Linter(Strict, frozen=True):
 
 
 class Config(Strict, frozen=True):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     version: Name
     python: str = "3.11"
     sdist: Download | None = None
@@ -256,14 +265,52 @@ class Config(Strict, frozen=True):
         return any(f"{path}/".startswith(f"{name.rstrip('/')}/") for name in self.native_paths)
 
 
+class _Following(Struct):
+    follows: Name
+    without: list[Annotated[list[str], Meta(min_length=1)]] = []
+
+
+def _leader_folder(folder: Path, own: dict[str, Any]) -> Path | None:
+    if "follows" not in own:
+        return None
+    leader = folder.parent / formats.convert(own, _Following, folder / FILE_NAME).follows
+    if not (leader / FILE_NAME).is_file():
+        raise SeriesError(
+            f"{folder / FILE_NAME} follows the pin {leader.name}, and there is no {leader}",
+            "A pin that follows another stores only what differs, so it needs that one beside it.",
+        )
+    return leader
+
+
+def stated_settings(folder: Path, followers: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Return what a pin's upstream.toml says, together with those of the pins that it follows."""
+    if folder in followers:
+        raise SeriesError(f"{folder / FILE_NAME} follows a pin that follows it")
+    own: dict[str, Any] = formats.parse(folder / FILE_NAME, newest=FORMAT)
+    if not (leader := _leader_folder(folder, own)):
+        return own
+    return dict(layers.following(stated_settings(leader, (*followers, folder)), own))
+
+
 @dataclass(frozen=True)
 class Pin:
     folder: Path
     config: Config
+    # The pin that it follows, from which it takes whatever it does not store.
+    leader: "Pin | None" = None
 
     @classmethod
     def load(cls, folder: Path) -> "Pin":
-        return cls(folder, formats.load(folder / FILE_NAME, Config, newest=FORMAT))
+        settings = cpu_ranges.with_cpu_backend(stated_settings(folder))
+        config = formats.convert(settings, Config, folder / FILE_NAME)
+        leader = _leader_folder(folder, formats.parse(folder / FILE_NAME, newest=FORMAT))
+        return cls(folder, config, cls.load(leader) if leader else None)
+
+    def path(self, name: str) -> Path:
+        """Return a file or folder that the settings name: the pin's own, or else its leader's."""
+        if self.leader and not (self.folder / name).exists():
+            return self.leader.path(name)
+        return self.folder / name
 
     @property
     def name(self) -> str:
@@ -298,4 +345,10 @@ class Pin:
         return self.config.environments[name]
 
     def lock_file(self, environment: str) -> Path:
-        return self.folder / f"{environment}.lock"
+        """A leader's lock file serves if it has the same packages, none of them from the tree."""
+        own = self.folder / f"{environment}.lock"
+        spec = self.config.environments.get(environment)
+        if not (self.leader and spec) or spec.files or own.exists():
+            return own
+        is_same = self.leader.config.environments.get(environment) == spec
+        return self.leader.lock_file(environment) if is_same else own

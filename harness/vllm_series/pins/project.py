@@ -1,22 +1,21 @@
 """Where a run finds its series and keeps its work."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
 
 from vllm_series.pins import defaults
 from vllm_series.pins.pin import FILE_NAME, Pin
+from vllm_series.pins.shipped import INSTALLED, PACKAGE, SHIPPED
 from vllm_series.system import files, hints
 from vllm_series.system.errors import UsageError
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-INSTALLED = (_PACKAGE / "shipped").is_dir()
-# Holds patches/, ci/thresholds.toml and tests/live/: the clone, or their copy in the wheel.
-SHIPPED = _PACKAGE / "shipped" if INSTALLED else _PACKAGE.parents[1]
+LATEST = "latest"
 
 
 def default_root() -> Path:
@@ -33,13 +32,26 @@ def _default_pin(folder: Path, own: Collection[str]) -> str:
         return next(iter(own))
     if (folder / defaults.FILE_NAME).exists():
         return defaults.load(folder).pin
-    is_clone = (folder.parent / "harness" / _PACKAGE.name).is_dir()
+    is_clone = (folder.parent / "harness" / PACKAGE.name).is_dir()
     if own and not is_clone:
         raise UsageError(
             f"{folder} holds several pins: {', '.join(own)}",
             f"Say which one with {hints.option('pin')}.",
         )
     return shipped_defaults().pin
+
+
+def _newest(pins: Mapping[str, Path]) -> str:
+    """Return the pin of the newest release. A pin of a commit counts only if there is no other."""
+
+    def rank(name: str) -> tuple[bool, Version, bool]:
+        config = Pin.load(pins[name]).config
+        try:
+            return config.git is None, Version(config.version), name == config.version
+        except InvalidVersion:
+            return False, Version("0"), False
+
+    return max(pins, key=rank)
 
 
 def pins_in(folder: Path) -> dict[str, Path]:
@@ -62,9 +74,9 @@ def _migrated(pin: Pin) -> Pin:
         return pin
     unit = pin.config.unit
     unit = replace(unit, unavailable=ours.config.unit.unavailable | unit.unavailable)
-    scripts = {name: str(ours.folder / path) for name, path in ours.config.bench.scripts.items()}
+    scripts = {name: str(ours.path(path)) for name, path in ours.config.bench.scripts.items()}
     bench = replace(ours.config.bench, limits=[], scripts=scripts)
-    return Pin(pin.folder, replace(pin.config, unit=unit, bench=bench))
+    return Pin(pin.folder, replace(pin.config, unit=unit, bench=bench), pin.leader)
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,8 @@ class Project:
             if not pins:
                 raise UsageError(f"{patches} holds no {FILE_NAME}, nor a folder with one")
         name = name or _default_pin(patches or root / "patches", own)
+        if name == LATEST and name not in pins:
+            name = _newest(own or pins)
         if name not in pins:
             raise UsageError(f"there is no pin {name!r}", f"Pins: {', '.join(pins)}.")
         return cls(root.resolve(), _migrated(Pin.load(pins[name])))

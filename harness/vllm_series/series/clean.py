@@ -11,7 +11,18 @@ from vllm_series.system import console, files, hints
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 
-_REMADE = ("base", "bench", "eval-model", "fetch", "inputs", "prove", "report", "serve", "trees")
+_REMADE = (
+    "base",
+    "bench",
+    "changes",
+    "eval-model",
+    "fetch",
+    "inputs",
+    "prove",
+    "report",
+    "serve",
+    "trees",
+)
 
 
 @dataclass(frozen=True)

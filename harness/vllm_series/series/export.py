@@ -7,7 +7,8 @@ date and message comes back the same. A file whose patch has not changed keeps i
 from msgspec.structs import replace
 
 from vllm_series.pins.project import Project
-from vllm_series.series import mailbox, patch_files
+from vllm_series.series import followers, following, mailbox, patch_files
+from vllm_series.series.carry_change import Series
 from vllm_series.series.checkout import apply, backup, ignored
 from vllm_series.series.checkout.exportable import (
     refuse_conflict_markers,
@@ -30,7 +31,7 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
         require_settled(checkout)
         if not force:
             ignored.require_none_needed(checkout)
-        old = patch_files.load(folder)
+        old = following.load(project.pin)
         commits = tidied(checkout.git, checkout.commits())
         overwrites = checkout.series_changed()
         if overwrites and (not force or checkout.synced.base_key != project.pin.base_key):
@@ -41,7 +42,7 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
                 f"{hints.command('export', force=True)} saves a copy of them and overwrites them.",
             )
         new = mailbox.write(checkout.git, commits)
-        if not overwrites:
+        if not (overwrites or project.pin.leader):
             new = _keep_unchanged(checkout, commits, old, new)
         if not force:
             known = {patch.data for patch in old}
@@ -54,14 +55,41 @@ def export(project: Project, *, force: bool = False) -> list[PatchFile]:
             for patch in old:
                 files.write(saved / patch.name, patch.data)
             console.say(f"Saved the overwritten patch files in {saved}")
-        if new != old:
-            patch_files.store(folder, new, replacing=old)
-        apply.adopt(checkout, replace(checkout.synced, series=patch_files.digest(new), tip=tip))
+        _store(checkout, tip, old, new, force=force)
+        key = patch_files.digest(following.load(project.pin))
+        apply.adopt(checkout, replace(checkout.synced, series=key, tip=tip))
         if left := checkout.uncommitted():
             console.warn(
                 f"only commits are exported; the checkout also holds:{console.bullets(left)}"
             )
+        followers.require_none_behind(project.pin)
         return new
+
+
+def _store(
+    checkout: Checkout, tip: str, old: list[PatchFile], new: list[PatchFile], *, force: bool
+) -> None:
+    """With `force`, a follower counts as having taken in all of its leader's changes."""
+    repo, pin, start = checkout.git, checkout.project.pin, checkout.synced.base
+    old_tip = checkout.synced.tip
+    if checkout.series_changed() and (pin.leader or followers.of(pin)):
+        old_tip = apply.applied(repo, checkout.project).tip
+    before, after = (Series(start, repo.commits(f"{start}..{end}")) for end in (old_tip, tip))
+    with followers.kept_up(checkout.project, repo, before, after):
+        if pin.leader:
+            unchanged = set(map(following.essence, mailbox.write(repo, before.commits)))
+            edited = {patch.slug for patch in new if following.essence(patch) not in unchanged}
+            behind = [] if force else [slug for slug in following.behind(pin) if slug not in edited]
+            leader = following.load(pin.leader)
+            stored = following.stored_form(repo, start, after.commits, new, leader, behind=behind)
+            patch_files.store(pin.folder, stored)
+            if only_here := [patch.name for patch in stored if patch.slug in edited]:
+                console.say(
+                    f"{console.some(only_here)} is stored for {pin.name} alone. "
+                    f"A change for every release belongs in {pin.leader.name}."
+                )
+        elif new != old:
+            patch_files.store(pin.folder, new, replacing=old)
 
 
 def _keep_unchanged(

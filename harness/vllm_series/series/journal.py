@@ -10,6 +10,7 @@ from typing import Final, Literal
 
 import msgspec
 
+from vllm_series.pins import whole
 from vllm_series.system import console, files, formats
 
 NAME = ".export"
@@ -23,7 +24,8 @@ class _Replaced(msgspec.Struct):
 
 
 def _patches(folder: Path) -> dict[str, Path]:
-    return {path.name: path for path in folder.glob("*.patch") if not path.name.startswith(".")}
+    paths = (*folder.glob("*.patch"), *folder.glob(whole.RECORD))
+    return {path.name: path for path in paths if not path.name.startswith(".")}
 
 
 def _edited(folder: Path) -> dict[str, Path]:

@@ -92,8 +92,11 @@ def _apply_one(scratch: Git, parent: str, patch: PatchFile) -> str:
 
     first_line = patch.mail.count(b"\n") - mail.diff.count(b"\n") + 1
     diffcheck.check(mail.diff, first_line, notes=not exported)
-    applied = scratch.run("apply", "--cached", "--verbose", "--whitespace=nowarn", stdin=mail.diff)
-    _refuse_offsets(decode(applied.stderr))
+    options = ("--cached", "--verbose", "--whitespace=nowarn")
+    if patch.inherited:  # It may go anywhere. The id of the last tree shows whether that was right.
+        scratch.run("apply", *options, "-C0", stdin=mail.diff)
+    else:
+        _refuse_offsets(decode(scratch.run("apply", *options, stdin=mail.diff).stderr))
     tree = scratch("write-tree")
     who = {"name": mail.name, "email": mail.email, "date": mail.date}
     return scratch.commit_tree(tree, parent, message, **who)
@@ -124,7 +127,7 @@ def _refuse_other_content(
         else:
             changes.append([])
     for number, (patch, made) in enumerate(zip(patches, changes, strict=False), start=1):
-        for old, new in _INDEX.findall(decode(patch.mail)):
+        for old, new in () if patch.inherited else _INDEX.findall(decode(patch.mail)):
             known = not old.strip("0") or any(blob.startswith(old) for blob, _ in made)
             if known and new.strip("0") and not any(blob.startswith(new) for _, blob in made):
                 cause = (

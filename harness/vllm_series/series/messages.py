@@ -25,6 +25,6 @@ def storable(message: str) -> str:
     message = tidy(f"{subject}\n\n{indent}{body}")
     try:
         trailers.status(message)
-    except SeriesError:  # Another project's values, such as Backport.
+    except SeriesError:  # Another project's values, such as Inappropriate.
         message = re.sub(rf"(?im)^(?={trailers.STATUS}\s*:)", "Original-", message)
     return message

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_series.pins import whole
 from vllm_series.series import journal
 from vllm_series.system import files, hints
 from vllm_series.system.errors import SeriesError, UsageError
@@ -12,7 +13,7 @@ from vllm_series.system.errors import SeriesError, UsageError
 MAX_PATCH_BYTES = 64 * files.MIB
 
 # The endings under which people keep patches.
-SUFFIXES = (".patch", ".diff", ".eml", ".mbox", ".mbx", ".patch.txt", ".diff.txt")
+SUFFIXES = whole.PATCH_SUFFIXES
 
 _NAME = re.compile(r"(\d{4})-.+\.patch")
 _EXPORTED = b"From " + b"0" * 40
@@ -22,6 +23,8 @@ _EXPORTED = b"From " + b"0" * 40
 class PatchFile:
     name: str
     data: bytes
+    # Whether it is a leader's, and so was written for another release; see following.py.
+    inherited: bool = False
 
     @property
     def slug(self) -> str:
@@ -68,7 +71,12 @@ def _patch_like(folder: Path) -> dict[str, Path]:
         and (path.name.lower().endswith(SUFFIXES) or re.fullmatch(r"\d{4}-[^.~]+", path.name))
         and path.is_file()
     }
-    return dict(sorted((journal.current(folder) | others).items()))
+    found = journal.current(folder) | others
+    return {name: found[name] for name in sorted(found) if name != whole.RECORD}
+
+
+def by_name(folder: Path) -> dict[str, PatchFile]:
+    return {name: _read(path) for name, path in _patch_like(folder).items()}
 
 
 def foreign(folder: Path) -> list[Path]:
@@ -117,7 +125,10 @@ def digest(patches: Sequence[PatchFile]) -> str:
 def store(
     folder: Path, patches: Sequence[PatchFile], replacing: Sequence[PatchFile] | None = None
 ) -> None:
-    """Replace the series. A file that is no longer as in `replacing` was edited, and is kept."""
+    """Replace the series. A file that is no longer as in `replacing` was edited, and is kept.
+
+    A follower's record is stored as one of its `patches`, so that the two always agree.
+    """
     journal.finish(folder)
     old = map(_read, journal.current(folder).values()) if replacing is None else replacing
     journal.begin(folder, {p.name: p.data for p in patches}, {p.name: p.data for p in old})

@@ -24,6 +24,8 @@ class Overview:
     # How the checkout differs from the patch files.
     differences: list[str]
     stashes: int
+    # The name of the pin that it follows, if any.
+    follows: str = ""
 
 
 def read(project: Project) -> Overview:
@@ -42,11 +44,13 @@ def read(project: Project) -> Overview:
         ],
         differences=differences,
         stashes=len(checkout.git("stash", "list").splitlines()),
+        follows=project.pin.leader.name if project.pin.leader else "",
     )
 
 
 def show(found: Overview) -> None:
-    console.out(f"vLLM {found.version}, {console.count(len(found.patches), 'patch')}\n")
+    follows = f", following {found.follows}" if found.follows else ""
+    console.out(f"vLLM {found.version}, {console.count(len(found.patches), 'patch')}{follows}\n")
     rows = [
         (str(number), patch.subject, patch.upstream, "" if patch.exported else "unexported")
         for number, patch in enumerate(found.patches, start=1)

@@ -15,7 +15,9 @@ LIVE_CASES = "Live-Cases"
 # These mean nothing outside the series, so a pull request leaves them out.
 LOCAL = (STATUS, LIVE_CASES)
 
-_STATUS = re.compile(r"(Pending|Submitted|Merged|Local)\b\s*(?:\[(.*)\]|(.*))", re.IGNORECASE)
+_STATUS = re.compile(
+    r"(Pending|Submitted|Merged|Backport|Local)\b\s*(?:\[(.*)\]|(.*))", re.IGNORECASE
+)
 _AI_TOOLS = re.compile(r"\b(AI|Claude|Copilot|Codex|ChatGPT|Gemini|Cursor)\b")
 
 
@@ -23,6 +25,7 @@ class State(StrEnum):
     PENDING = "Pending"
     SUBMITTED = "Submitted"
     MERGED = "Merged"
+    BACKPORT = "Backport"
     LOCAL = "Local"
 
 
@@ -73,10 +76,25 @@ def status(message: str) -> UpstreamStatus:
     parsed = _STATUS.fullmatch(stated[-1])
     if not parsed:
         raise SeriesError(
-            f"{STATUS}: {stated[-1]!r} is not Pending, Submitted [url], Merged [url] "
-            "or Local [reason]"
+            f"{STATUS}: {stated[-1]!r} is not Pending, Submitted [url], Merged [url], "
+            "Backport [commit or url] or Local [reason]"
         )
     return UpstreamStatus(State(parsed[1].capitalize()), parsed[2] or parsed[3] or "")
+
+
+def as_backport(message: str, origin: str) -> str:
+    """Return the message with a status that says where upstream has the change.
+
+    `origin` is the commit that it was read from, if any. What the message itself says comes first.
+    """
+    if (stated := status(message)).state == State.BACKPORT and stated.detail:
+        return message
+    picked = re.findall(r"cherry picked from commit ([0-9a-f]{7,40})", message)
+    linked = re.findall(r"https://\S+/(?:pull|commit)/\w+", message)
+    detail = next(iter([*picked[:1], *filter(None, [origin]), *linked]), "")
+    trailer = f"--trailer={STATUS}: {UpstreamStatus(State.BACKPORT, detail)}"
+    options = ("interpret-trailers", "--no-divider", trailer)
+    return Git(Path("/"))(*options, stdin=encode(without(message, STATUS))) + "\n"
 
 
 def describe_status(message: str) -> str:

@@ -30,6 +30,11 @@ class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def load(path: Path, kind: type[T], *, newest: int, limit: int = files.MIB) -> T:
     """Parse a TOML or JSON file whose `format` is at most `newest`."""
+    return convert(parse(path, newest=newest, limit=limit), kind, path)
+
+
+def parse(path: Path, *, newest: int, limit: int = files.MIB) -> Any:
+    """Return the file's content as plain tables and lists."""
     text = files.read_text(path, limit)
     try:
         data: Any = tomllib.loads(text) if path.suffix == ".toml" else msgspec.json.decode(text)
@@ -43,6 +48,11 @@ def load(path: Path, kind: type[T], *, newest: int, limit: int = files.MIB) -> T
         raise SeriesError(f"{path}: {error}") from None
     if path.suffix == ".toml":  # A day may be written with or without quotes.
         data = json.loads(json.dumps(data, default=str))
+    return data
+
+
+def convert(data: Any, kind: type[T], path: Path) -> T:
+    """Check what `parse` has returned. An error names `path`."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:

@@ -36,6 +36,8 @@ _SETTINGS = {
     "log.showSignature": "false",
     "maintenance.auto": "false",
     "merge.conflictStyle": "diff3",
+    # git's own guess at a new file's folder can stop a merge with no file to resolve.
+    "merge.directoryRenames": "false",
     "rerere.enabled": "false",
     "safe.bareRepository": "all",
 }

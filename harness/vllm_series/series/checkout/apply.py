@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from vllm_series.pins.project import Project
-from vllm_series.series import mailbox, messages, patch_files
+from vllm_series.series import following, messages, patch_files
 from vllm_series.series.checkout import backup, base, ignored, moving
 from vllm_series.series.checkout.state import (
     BRANCH,
@@ -110,7 +110,7 @@ def sync(checkout: Checkout) -> list[str]:
 
 
 def _create(project: Project) -> None:
-    patch_files.load(project.pin.folder)  # Refuse bad numbering before any download.
+    following.load(project.pin)  # Refuse bad numbering before any download.
     source = base.repository(project.pin)
     with files.staged(project.checkout) as stage:
         repo = source.clone(stage)
@@ -121,17 +121,12 @@ def _create(project: Project) -> None:
 
 def applied(repo: Git, project: Project) -> Synced:
     """Store the pin's series in `repo` as commits, without moving any ref."""
-    patches = patch_files.load(project.pin.folder)
+    patches = following.load(project.pin)
     source = base.repository(project.pin)
     start = source("rev-parse", base.TAG)
     if repo.resolve(start) is None:
         repo("fetch", "-q", "--no-tags", source.path, base.TAG)
-    try:
-        tip = [start, *mailbox.apply(repo, start, patches)][-1]
-    except mailbox.PatchError as error:
-        if not patches[error.number - 1].exported:
-            error.hint = patch_files.import_hint(project.pin.folder)
-        raise
+    tip = [start, *following.apply(repo, project.pin, start)][-1]
     return Synced(FORMAT, project.pin.base_key, start, patch_files.digest(patches), tip)
 
 

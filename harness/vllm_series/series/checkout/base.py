@@ -47,7 +47,12 @@ def _fetch_tree(repo: Git, pin: Pin, source: Repository) -> str:
         try:
             repo("fetch", "-q", "--depth=1", "--no-tags", "--", where, source.commit)
         except process.CommandError as error:
-            raise SeriesError(str(error), f"Check [git] in {pin.file}.") from None
+            raise SeriesError(
+                f"cannot get commit {source.commit[:12]} from {where}:\n"
+                + process.tail(error.output, 3),
+                f"If the repository has moved or is gone, name another that has the commit under "
+                f"[git] in {pin.file}. Your patches are as they were.",
+            ) from None
     (repo.path / "shallow").unlink(missing_ok=True)  # Only the tree is kept, not the history.
     (repo.path / "FETCH_HEAD").unlink()
     return repo("rev-parse", f"{source.commit}^{{tree}}")

@@ -24,9 +24,10 @@ def pick(repo: Git, commit: str, *options: str) -> Picked:
         return Picked()
     if conflicts := repo.names("diff-files", "--name-only", "--diff-filter=U"):
         return Picked(conflicts=list(dict.fromkeys(conflicts)))
-    if repo.resolve("CHERRY_PICK_HEAD") and repo.succeeds(
-        "diff-index", "--quiet", "--cached", "HEAD"
-    ):
+    if repo.resolve("CHERRY_PICK_HEAD"):
+        # git can also report a conflict and leave every file merged.
+        if changed := repo.names("diff-index", "--cached", "--name-only", "HEAD"):
+            return Picked(conflicts=changed)
         undo(repo)
         return Picked(empty=True)
     raise CommandError(["git", "cherry-pick", commit], done.returncode, decode(done.stderr))

@@ -8,7 +8,7 @@ from typing import Final, Literal
 import msgspec
 
 from vllm_series.pins.project import Project
-from vllm_series.series import patch_files
+from vllm_series.series import following, patch_files
 from vllm_series.series.checkout import built_links
 from vllm_series.system import console, formats, hints
 from vllm_series.system.errors import SeriesError
@@ -87,7 +87,7 @@ class Checkout:
         """Whether the pin's folder has changed since the checkout last agreed with it."""
         pin = self.project.pin
         synced = self.synced
-        current = (pin.base_key, patch_files.digest(patch_files.load(pin.folder)))
+        current = (pin.base_key, patch_files.digest(following.load(pin)))
         return (synced.base_key, synced.series) != current
 
     def uncommitted(self) -> list[str]:
