@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_series.pins.project import SHIPPED
+from vllm_series.pins.shipped import SHIPPED
 
 _TEXT = "Count from 1 to 100000, and leave no number out: 1, 2, 3, 4, 5, 6, 7,"
 _MESSAGES = [{"role": "user", "content": _TEXT}]

@@ -15,6 +15,7 @@ from vllm_series.build.runtime import (
     Runtime,
     Testing,
 )
+from vllm_series.pins import cpu_ranges
 from vllm_series.pins.pin import (
     Backend,
     CpuCMake,
@@ -60,7 +61,8 @@ def default_backend(pin: Pin) -> str:
             + hints.command("check", backend="installed", python="PATH"),
         ]
         raise UsageError(
-            f"pin {pin.name} has only a CUDA backend, and {problem}",
+            f"pin {pin.name} has only a CUDA backend, and {problem}. A CPU backend is derived for "
+            f"vLLM {cpu_ranges.oldest()} and later",
             f"Without a GPU you can still:{console.bullets(ways)}",
         )
     if gpu.find():
@@ -85,6 +87,8 @@ def build(pin: Pin, tree: Git, backend_name: BackendChoice) -> Runtime:
     backend = pin.backend(name)
     if isinstance(backend, CudaWheel):
         cuda.require_unchanged_kernels(pin, tree)
+    if isinstance(backend, CpuSources):
+        cpu.require_buildable(backend, tree.path)  # Before the environment, which takes minutes.
     job = Job(pin, tree, environment.ensure(pin, backend.environment, tree.path))
     kernels = _kernels(job, backend)
     extras = _extra_files(pin, backend)
@@ -191,7 +195,7 @@ def _extra_files(pin: Pin, backend: Backend) -> Path:
     for target, source in backend.extra_files.items():
         if not target.startswith("vllm/") or ".." in Path(target).parts:
             raise SeriesError(f"{pin.file}: the extra file {target} is not under vllm/")
-        contents[target] = files.read_text(pin.folder / source)
+        contents[target] = files.read_text(pin.path(source))
 
     def make(folder: Path) -> None:
         for target, text in contents.items():

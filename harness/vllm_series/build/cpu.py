@@ -4,13 +4,14 @@ import os
 import shutil
 from pathlib import Path
 
-from vllm_series.build import conda
-from vllm_series.build.job import Job, toolchain
+from vllm_series.build import cmake, conda, environment
+from vllm_series.build.job import CompileError, Job, toolchain
 from vllm_series.pins.pin import CpuCMake, CpuSources
 from vllm_series.system import cache, console, files, process
 from vllm_series.system.errors import SeriesError, UsageError
 
 _GIB_PER_COMPILER = 3
+_OLDEST_STANDARD = "-std=gnu++17"
 
 # PyPI's torch is a CUDA build, and its own TorchConfig.cmake insists on a CUDA toolkit.
 _TORCH_CONFIG = """
@@ -83,10 +84,37 @@ def with_cmake(job: Job, config: CpuCMake) -> Path:
     return cache.entry("kernels", key, make)
 
 
+def require_buildable(config: CpuSources, tree: Path) -> None:
+    _compiler()
+    if absent := [n for n in cmake.recipe(config, tree).sources if not (tree / n).is_file()]:
+        raise SeriesError(
+            f"the CPU kernels need {console.some(absent)}, which the tree does not have",
+            "Correct `sources`, `more_sources` or `leave_out` under [backends.cpu] in the pin.",
+        )
+
+
+def _require_loadable(job: Job, library: Path) -> None:
+    """The linker lets a library lack a symbol. vLLM would then start without its kernels."""
+    load = "import ctypes, os, sys, torch; ctypes.CDLL(sys.argv[1], os.RTLD_NOW)"
+    done = process.run(
+        [job.python, "-c", load, library], env=environment.activated(job.env), check=False
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace")
+        raise CompileError(
+            f"the CPU kernels compile, but cannot be loaded:\n{process.tail(said, 1)}",
+            "A source file may be missing. Add it to `more_sources` under [backends.cpu] in "
+            f"{job.pin.file}.",
+            said,
+        )
+
+
 def from_sources(job: Job, config: CpuSources) -> Path:
-    """Compile the sources that the pin lists straight into one library."""
+    """Compile the sources straight into one library."""
     compiler = _compiler()
-    flags = [*config.flags, *_words("CPPFLAGS", "CXXFLAGS")]
+    recipe = cmake.recipe(config, job.tree.path)
+    # Of two standards the compiler takes the last, and a release's own must beat our default.
+    flags = [_OLDEST_STANDARD, *recipe.flags, *_words("CPPFLAGS", "CXXFLAGS")]
 
     def make(out: Path) -> None:
         log = cache.log_of(out)
@@ -94,10 +122,12 @@ def from_sources(job: Job, config: CpuSources) -> Path:
             job.copy_sources(build)
             for edit in config.edits:
                 text = (build / edit.file).read_text() if (build / edit.file).exists() else ""
+                if edit.optional and edit.old not in text:
+                    continue
                 if text.count(edit.old) != 1:
                     raise SeriesError(f"an edit in {job.pin.file} does not fit {edit.file}")
                 (build / edit.file).write_text(text.replace(edit.old, edit.new))
-            for script in config.generators:
+            for script in recipe.generators:
                 job.run([job.python, script], log, build)
             includes = [f"-I{path}" for path in (*job.torch.includes, job.torch.python_include)]
             abi = f"-D_GLIBCXX_USE_CXX11_ABI={job.torch.cxx11_abi}"
@@ -108,7 +138,7 @@ def from_sources(job: Job, config: CpuSources) -> Path:
                 return f"{source}.o"
 
             jobs = process.parallel_jobs(_GIB_PER_COMPILER)
-            objects = process.in_parallel(compile_one, config.sources, jobs)
+            objects = process.in_parallel(compile_one, recipe.sources, jobs)
             library = out / config.library
             library.parent.mkdir(parents=True)
             link = [
@@ -121,6 +151,7 @@ def from_sources(job: Job, config: CpuSources) -> Path:
                 str(library),
             ]
             job.run([*link, f"-L{job.torch.folder / 'lib'}", "-ltorch_cpu", "-lc10"], log, build)
+            _require_loadable(job, library)
 
-    inputs = (config.library, config.sources, config.flags, config.generators, config.edits)
+    inputs = (config.library, recipe, config.edits)
     return cache.entry("kernels", job.key("cpu-sources", *inputs, toolchain(*compiler)), make)

@@ -12,7 +12,7 @@ from vllm_series.pins import download
 from vllm_series.pins.pin import CudaCMake, CudaSetup, Pin
 from vllm_series.system import cache, console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
-from vllm_series.system.git import Git
+from vllm_series.system.git import Git, decode, encode
 
 _GIB_PER_NVCC = 8
 _FLASH_ATTN = "vllm/vllm_flash_attn"
@@ -29,6 +29,14 @@ def require_unchanged_kernels(pin: Pin, tree: Git, whose: str = "the release whe
         )
 
 
+def _deleted_since_release(tree: Git, names: set[str]) -> set[str]:
+    """Return the modules of a wheel that a later commit lacks, and that its build does not make."""
+    modules = {name for name in names if name.endswith(".py")}
+    query = ("check-ignore", "--no-index", "-z", "--stdin")
+    built = tree.run(*query, stdin=encode("\0".join(modules)), check=False).stdout
+    return modules - set(decode(built).split("\0"))
+
+
 def from_wheel(job: Job) -> Path:
     """Take the files that the release wheel has and the release's source lacks."""
     pin = job.pin
@@ -41,6 +49,8 @@ def from_wheel(job: Job) -> Path:
     def make(out: Path) -> None:
         source = set(job.tree.names("ls-tree", "-r", "--name-only", "refs/tags/base"))
         with zipfile.ZipFile(download.fetch(pin, wheel)) as archive:
+            if pin.config.git:
+                source |= _deleted_since_release(job.tree, set(archive.namelist()) - source)
             for member in archive.infolist():
                 name = member.filename
                 if name.startswith("vllm/") and name not in source and not member.is_dir():

@@ -21,7 +21,7 @@ from vllm_series.build import environment, locks, uv
 from vllm_series.build.runtime import PRIVATE, BackendChoice, InstalledPython
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import shipped_defaults
-from vllm_series.series import patch_files
+from vllm_series.series import following
 from vllm_series.system import cache, console, files, fingerprints, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git, decode
@@ -130,7 +130,7 @@ def kernels(pin: Pin, tree: Git, found: Installed) -> Path:
     listing = (entry.split(None, 3) for entry in tree.names("ls-tree", "-r", "refs/tags/base"))
     source = {path: blob for _, _, blob, path in listing}
     # If the series is installed there already, its new files must not reach the unpatched tree.
-    patches = b"".join(patch.mail for patch in patch_files.load(pin.folder))
+    patches = b"".join(patch.mail for patch in following.load(pin))
     added = {decode(name) for name in re.findall(rb"^\+\+\+ b/(.*?)\t?$", patches, re.MULTILINE)}
     state = package / ".series-overlay" / "state.json"
     if state.exists():

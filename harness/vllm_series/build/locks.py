@@ -7,8 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from packaging.utils import canonicalize_name
+
 from vllm_series.build.uv import uv
-from vllm_series.pins.pin import Pin
+from vllm_series.pins.pin import Environment, Pin
 from vllm_series.pins.project import Project
 from vllm_series.series.checkout import apply
 from vllm_series.system import console, files, process
@@ -37,7 +39,9 @@ def lock(project: Project) -> list[Path]:
     with project.locked():
         tree = apply.ensure(project).path
         resolved = {
-            pin.lock_file(name): resolve(pin, name, tree) for name in pin.config.environments
+            pin.lock_file(name): resolve(pin, name, tree)
+            for name in pin.config.environments
+            if pin.lock_file(name).parent == pin.folder  # The others are those of its leader.
         }
         for path, text in resolved.items():
             files.write(path, text)
@@ -69,6 +73,19 @@ def requirements(file: str, read_file: Reader) -> Iterator[str]:
                 yield line
 
 
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
+
+
+def _with_versions(spec: Environment, tree: Path) -> list[str]:
+    """Return the environment's packages, with what `versions_from` asks of those that are bare."""
+    if not spec.versions_from:
+        return spec.packages
+    bare = {name_of(name) for name in spec.packages if re.fullmatch(r"[\w.-]+", name)}
+    asked = requirements(spec.versions_from, reader(tree))
+    return [*spec.packages, *(line for line in asked if name_of(line) in bare)]
+
+
 def resolve(pin: Pin, name: str, tree: Path) -> str:
     """Return the text of a lock file: versions and hashes, and no index's address."""
     spec = pin.environment(name)
@@ -78,6 +95,7 @@ def resolve(pin: Pin, name: str, tree: Path) -> str:
     )
     try:
         wanted = [line for file in spec.files for line in requirements(file, reader(tree))]
+        packages = _with_versions(spec, tree)
     except SeriesError as error:
         raise SeriesError(str(error), hint) from None
     with (
@@ -96,7 +114,7 @@ def resolve(pin: Pin, name: str, tree: Path) -> str:
             *(("--exclude-newer", spec.exclude_newer) if spec.exclude_newer else ()),
         )
         try:
-            stdin = "\n".join([*wanted, *spec.packages]).encode()
+            stdin = "\n".join([*wanted, *packages]).encode()
             return process.run(command, env=env, stdin=stdin).stdout.decode()
         except process.CommandError as error:
             message = f"cannot resolve the {name} environment:\n{process.tail(error.output)}"

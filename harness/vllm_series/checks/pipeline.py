@@ -144,7 +144,7 @@ class Pipeline:
             with saving:
                 store.save(scheduler.so_far(run, specs), self.project.report, STEP_KINDS)
 
-        with self._running(rehearsal=rehearsal) as run:
+        with self.running(rehearsal=rehearsal) as run:
             run.report.quick = self.options.quick
             run.after_each_step = save_so_far
             scheduler.perform(run, specs)
@@ -176,16 +176,18 @@ class Pipeline:
         return StepSpec("an earlier thorough check", perform, is_wanted=is_wanted)
 
     def explain(self, steps: Sequence[StepSpec]) -> dict[str, Sequence[str]]:
-        with self._running(rehearsal=False) as run:
+        with self.running() as run:
             return {
                 spec.name: spec.explain(run)
                 for spec in prepare.around(steps)
                 if spec.inputs is None or spec.is_wanted(run)
             }
 
-    def _running(self, *, rehearsal: bool) -> AbstractContextManager[Run]:
+    def running(
+        self, *, rehearsal: bool = False, logs: Path | None = None
+    ) -> AbstractContextManager[Run]:
         options = self.options
-        logs = self.project.report / "logs"
+        logs = logs or self.project.report / "logs"
         return scheduler.running(
             self.project,
             self.inputs,

@@ -84,7 +84,7 @@ def with_fixed_files(pin: Pin, inputs: Inputs) -> Pin:
         for name, b in config.backends.items()
     }
     engines = {
-        name: replace(e, rehearsal=e.rehearsal and str(inputs.copy(pin.folder / e.rehearsal)))
+        name: replace(e, rehearsal=e.rehearsal and str(inputs.copy(pin.path(e.rehearsal))))
         for name, e in config.live.engines.items()
     }
     live = replace(config.live, server_args=fixed(config.live.server_args), engines=engines)
@@ -96,7 +96,7 @@ def with_fixed_files(pin: Pin, inputs: Inputs) -> Pin:
             for c in config.gate.compare
         ],
     )
-    return Pin(pin.folder, replace(config, backends=backends, live=live, gate=gate))
+    return Pin(pin.folder, replace(config, backends=backends, live=live, gate=gate), pin.leader)
 
 
 def key(inputs: Inputs, pin: Pin, runtime: Runtime) -> str:

@@ -134,10 +134,14 @@ class Coverage:
         """Write the changed files' bytecode."""
         self._compile(runtime, plain=False)
 
+    def clear(self, runtime: Runtime) -> None:
+        """Write plain bytecode, in place of any that an earlier run left to record."""
+        self._compile(runtime, plain=True)
+
     @contextmanager
     def removed(self, runtime: Runtime) -> Iterator[None]:
         """Within the block the bytecode is plain, for timing and for torch.compile."""
-        self._compile(runtime, plain=True)
+        self.clear(runtime)
         try:
             yield
         finally:

@@ -8,6 +8,7 @@ nothing of the harness.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import fcntl
 import gc
 import importlib
@@ -74,7 +75,8 @@ class Preloaded:
         gc.disable()  # Collecting during an import only costs time.
         try:
             for library in libraries:
-                importlib.import_module(library)
+                with contextlib.suppress(ModuleNotFoundError):  # One list serves many releases.
+                    importlib.import_module(library)
             # torch looks up the module of each operator that vLLM defines. The first such lookup
             # indexes every loaded module, which is done here once rather than in each copy.
             inspect.getmodule(compile("", "<none>", "exec"))

@@ -5,14 +5,12 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-import tomlkit
-
-from vllm_series.new_pin import settings
+from vllm_series.new_pin import following, settings
 from vllm_series.new_pin.release import Release
+from vllm_series.pins import whole
 from vllm_series.pins.pin import FILE_NAME, Pin
 from vllm_series.pins.project import shipped_pin
 from vllm_series.pins.target import NewBase
-from vllm_series.series import patch_files
 from vllm_series.system import files
 from vllm_series.system.errors import SeriesError, UsageError
 
@@ -24,24 +22,17 @@ def require_free(folder: Path) -> None:
         raise SeriesError(f"{folder} exists already", "It was left as it is.")
 
 
-def _other_files(pin: Pin) -> list[str]:
-    """List a pin's files apart from its patches and its upstream.toml."""
-    names = (str(path.relative_to(pin.folder)) for path in files.files_under(pin.folder))
-    return [
-        n for n in names if n != FILE_NAME and n[0] != "." and not n.endswith(patch_files.SUFFIXES)
-    ]
-
-
 def settings_key(pin: Pin) -> str:
     """Return a key for all that `derive` reads."""
-    return files.digest_files(pin.folder, [FILE_NAME, *_other_files(pin)])
+    own = files.digest_files(pin.folder, [FILE_NAME, *whole.other_files(pin)])
+    return own + settings_key(pin.leader) if pin.leader else own
 
 
 def _copy_files(source: Pin, folder: Path, skip: Collection[str]) -> None:
-    for name in _other_files(source):
+    for name, path in whole.other_files(source).items():
         if name not in skip:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source.folder / name, folder / name)
+            shutil.copy(path, folder / name)
 
 
 def from_shipped(ours: Pin, old: Pin | None, to: NewBase, folder: Path, cases: list[str]) -> None:
@@ -67,20 +58,20 @@ def derive(old: Pin, to: NewBase, folder: Path) -> Pin:
     if ours:
         before = shipped_pin(old.config.version)
         skip = [
-            *(_other_files(before) if before else ()),
+            *(whole.other_files(before) if before else ()),
             *(p.name for p in old.folder.glob("*.lock")),
         ]
         _copy_files(old, folder, skip)
         from_shipped(ours, old, to, folder, [])
         return Pin.load(folder)
-    document = tomlkit.parse(files.read_text(old.file))
-    settings.follow(document, Release.of(old), Release.of(to.as_pin(folder)))
+    document = whole.document(old)
+    following.follow(document, Release.of(old), Release.of(to.as_pin(folder)), to)
     files.write(folder / FILE_NAME, settings.retarget(document, to))
     made = Pin.load(folder)
     stale = [
         f"{name}.lock"
         for name, spec in old.config.environments.items()
-        if spec.files or spec.packages != made.config.environments[name].packages
+        if spec.files or spec.packages != made.config.environments.get(name, spec).packages
     ]
     _copy_files(old, folder, stale)
     return made

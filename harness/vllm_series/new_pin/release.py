@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from vllm_series.build import locks
+from vllm_series.build.locks import name_of
 from vllm_series.pins import pre_commit
 from vllm_series.pins.pin import Pin
 from vllm_series.series.checkout import base
+from vllm_series.series.checkout.relocate import Layouts
+from vllm_series.system import files
 from vllm_series.system.git import Git, decode
-
-
-def name_of(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 @dataclass(frozen=True)
@@ -68,15 +66,33 @@ class Release:
         return found
 
     @cached_property
+    def linters(self) -> set[str]:
+        """The tools that it pins for linting."""
+        hooks = self.read(pre_commit.FILE_NAME) or ""
+        pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
+        listed = self.read("requirements-lint.txt")
+        return {tool for tool, _ in pinned} | set(re.findall(r"(?m)^([\w-]+)==", listed or ""))
+
+    def new_homes(self, old: "Release", paths: list[str]) -> dict[str, str]:
+        """Return where each of these files of an `old` release is now, if it was renamed."""
+        with files.temporary() as folder:
+            both = Git.init(folder, bare=True)
+            for one in (old, self):
+                both.take_objects(one.repo)
+            ends = (one.repo("rev-parse", base.TAG) for one in (old, self))
+            renamed = Layouts(both, *ends).renamed
+        return {path: renamed[path] for path in paths if path in renamed}
+
+    @cached_property
     def _published(self) -> list[str]:
         return email.message_from_string(self.read("PKG-INFO") or "").get_all("Requires-Dist", [])
 
-    def left_out_of_wheel(self, files: list[str]) -> list[str]:
+    def left_out_of_wheel(self, names: list[str]) -> list[str]:
         """Return the packages that setup.py takes out of the CUDA requirements before publishing.
 
         They are those that the files ask for and the published metadata does not.
         """
         published = set(map(name_of, self._published))
-        asked = {name_of(line) for file in files for line in locks.requirements(file, self.read)}
+        asked = {name_of(line) for file in names for line in locks.requirements(file, self.read)}
         script = (self.read("setup.py") or "").replace("_", "-")
         return sorted(name for name in asked - published if published and f'"{name}' in script)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from vllm_series.pins.pin import Linter
 from vllm_series.system import formats
 from vllm_series.system.formats import Strict
 
@@ -28,6 +29,8 @@ class NewPin(Strict, frozen=True):
     toolkit: list[str] = []
     # For a requirement that the package index can no longer meet, the one to use in its place.
     withdrawn: dict[str, str] = {}
+    # How to run each linter that a release may take up.
+    linters: dict[str, Linter] = {}
 
 
 class Budget(Strict, frozen=True):

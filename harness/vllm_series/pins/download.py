@@ -10,6 +10,7 @@ from vllm_series.system import cache, console, files
 from vllm_series.system.errors import SeriesError, UsageError
 
 if TYPE_CHECKING:
+    from packaging.version import Version
     from pypi_simple import DistributionPackage
 
     from vllm_series.pins.index import Index
@@ -33,8 +34,8 @@ def _warn_if_yanked(package: "DistributionPackage") -> None:
         console.warn(f"{package.filename} has been yanked from the package index{reason}")
 
 
-def latest_version() -> str:
-    """Return the newest release that has an sdist, and is neither yanked nor a pre-release."""
+def releases() -> list["Version"]:
+    """Return the releases that have an sdist, and are neither yanked nor pre-releases."""
     from packaging.version import InvalidVersion, Version
 
     found = []
@@ -43,9 +44,13 @@ def latest_version() -> str:
             with suppress(InvalidVersion):
                 if package.package_type == "sdist" and not package.is_yanked:
                     found.append(Version(package.version or ""))
-    if not (releases := [version for version in found if not version.is_prerelease]):
+    return sorted({version for version in found if not version.is_prerelease})
+
+
+def latest_version() -> str:
+    if not (found := releases()):
         raise UsageError("the package index has no sdist of any vLLM release")
-    return str(max(releases))
+    return str(found[-1])
 
 
 def find_release(version: str) -> tuple[Download, Download | None, str | None]:

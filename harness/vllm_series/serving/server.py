@@ -25,6 +25,7 @@ _PORTS = range(10_000, 29_000)
 
 class ServerError(SeriesError):
     def __init__(self, what: str, log: Path) -> None:
+        self.log = log
         self.output = process.read_log(log)
         super().__init__(f"{what}:\n{process.tail(self.output)}", f"The whole log is in {log}")
 

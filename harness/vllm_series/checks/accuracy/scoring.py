@@ -55,7 +55,7 @@ def _without_scores(name: str, comparison: Comparison, same: bool) -> Claim:
     return Claim(name, status, reason, comparison=comparison.name, basis=Basis.SCORES)
 
 
-def _pair(release: Scores, patched: Scores, design: stats.Design) -> Paired | None:
+def pair(release: Scores, patched: Scores, design: stats.Design) -> Paired | None:
     samples.require_same_documents(release.samples, patched.samples)
     pairs = [(sample.score, patched.samples[key].score) for key, sample in release.samples.items()]
     scored = [(old, new) for old, new in pairs if old is not None and new is not None]
@@ -85,7 +85,7 @@ class Scoring:
     ) -> list[Claim]:
         """Return the claims that compare the two runs, document by document."""
         harm = f"No harm {comparison.name}"
-        paired = _pair(release, patched, this.design)
+        paired = pair(release, patched, this.design)
         if paired is None:
             return [_without_scores(harm, comparison, release.samples == patched.samples)]
 
@@ -100,8 +100,8 @@ class Scoring:
             found.append(claim(harm, status, reason, gated))
         if Expect.DROP in comparison.expect:
             status, reason = stats.drop_expected(paired, this.design, this.significance)
-            pair = thresholds.Calibrated(self.plan.model, self.plan.dataset.name)
-            gated = pair in self._known.calibrated
+            calibrated = thresholds.Calibrated(self.plan.model, self.plan.dataset.name)
+            gated = calibrated in self._known.calibrated
             if not gated:
                 reason += "; this model, task and arguments are not calibrated"
             found.append(claim(f"The score drops {comparison.name}", status, reason, gated))
@@ -125,7 +125,7 @@ class Scoring:
         wants_one = comparison.thresholds or isinstance(comparison, plan.DefaultComparison)
         if not (wants_one and isinstance(dataset, tasks.Dataset)):
             return
-        paired = _pair(release, patched, self.plan.design)
+        paired = pair(release, patched, self.plan.design)
         assert paired
         settings = thresholds.Settings(
             self.device,

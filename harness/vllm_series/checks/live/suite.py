@@ -8,7 +8,8 @@ from pathlib import Path
 
 from vllm_series.engine.inputs import Inputs
 from vllm_series.pins.pin import Pin
-from vllm_series.pins.project import SHIPPED, Project, pins_in
+from vllm_series.pins.project import Project, pins_in
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.pysource import source
 from vllm_series.system.errors import UsageError
 

@@ -50,11 +50,13 @@ class ApiServers:
     args: Sequence[str]
     logs: Path
     pooling: bool
+    # Optional features to do without.
+    without: Sequence[str] = ()
 
     @property
     def features(self) -> list[str]:
         """A pooling server has a use only for float32."""
-        names = [one.feature for one in probes.load().optional]
+        names = [one.feature for one in probes.load().optional if one.feature not in self.without]
         return [name for name in names if name == _FLOAT32 or not self.pooling]
 
     @contextmanager
@@ -72,10 +74,12 @@ class ApiServers:
         ):
             yield ProbeClient(running, at_once)
 
-    def _baseline_with(self, release: Runtime, features: list[str]) -> Baseline:
+    def _baseline_with(
+        self, release: Runtime, features: list[str], asked: list[ProbeRequest] | None
+    ) -> Baseline:
         with self._asker(release, features, f"unpatched-{len(features)}") as client:
             schema = client.schema(pooling=self.pooling)
-            asked = client.questions(schema, models.end_token(self.model))
+            asked = asked or client.questions(schema, models.end_token(self.model))
             found = Baseline(
                 features,
                 asked,
@@ -89,17 +93,20 @@ class ApiServers:
                 raise server.ServerError("the server's engine died", client.server.log)
             return found
 
-    def baseline(self, release: Runtime) -> Baseline:
-        """Ask the release, with as many of the optional features as it survives."""
+    def baseline(self, release: Runtime, asked: list[ProbeRequest] | None = None) -> Baseline:
+        """Ask the release, with as many of the optional features as it survives.
+
+        It is `asked` these questions, or else all that fit its routes.
+        """
         features = self.features
         if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
-            features.remove(_FLOAT32)
+            features = [name for name in features if name != _FLOAT32]
         for count in range(len(features), 0, -1):
             try:
-                return self._baseline_with(release, features[:count])
+                return self._baseline_with(release, features[:count], asked)
             except server.ServerError:
                 continue
-        return self._baseline_with(release, [])
+        return self._baseline_with(release, [], asked)
 
     def ask(self, runtime: Runtime, baseline: Baseline, name: str) -> dict[str, Flat]:
         """Ask another server just what the release was asked."""

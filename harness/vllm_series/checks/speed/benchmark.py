@@ -40,8 +40,10 @@ class Benchmark:
         trial: RunTrial,
         seconds: float,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        stop_at_failure: bool = True,
     ) -> None:
-        """Stop at the first failure. Begin no further start that would end after `seconds`."""
+        """Begin no further start that would end after `seconds`."""
         deadline = clock() + seconds
         took: dict[str, list[float]] = {config.name: [] for config in configs}
 
@@ -63,7 +65,7 @@ class Benchmark:
             for measure, rounds in trial(config, wanted, len(took[config.name]) + 1).items():
                 self.starts.setdefault(measure, []).append(rounds)
             took[config.name].append(clock() - began)
-            if Status.FAILED in map(self.verdict, wanted):
+            if stop_at_failure and Status.FAILED in map(self.verdict, wanted):
                 return
 
     def _open(self, config: ServerConfig) -> list[Measure]:

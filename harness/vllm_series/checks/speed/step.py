@@ -33,7 +33,7 @@ SECONDS = 1500
 
 # The share of the time allowed that one server spends on its rounds, in one start, and its most.
 _SHARE_FOR_ROUNDS = 1 / 20
-_MOST_SECONDS_FOR_ROUNDS = 13
+MOST_SECONDS_FOR_ROUNDS = 13
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class _Comparison:
         trial = Trial(
             config,
             wanted,
-            min(self.plan.seconds * _SHARE_FOR_ROUNDS, _MOST_SECONDS_FOR_ROUNDS),
+            min(self.plan.seconds * _SHARE_FOR_ROUNDS, MOST_SECONDS_FOR_ROUNDS),
             self.logs,
             number,
         )

@@ -1,0 +1,131 @@
+"""Bringing a pin's settings up to date with another release. The user is told each change."""
+
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from vllm_series.build import cmake
+from vllm_series.build.locks import name_of
+from vllm_series.new_pin.release import Release
+from vllm_series.new_pin.settings import mend_requirements
+from vllm_series.pins import cpu_ranges
+from vllm_series.pins.project import shipped_defaults
+from vllm_series.pins.target import NewBase
+from vllm_series.system import console
+
+# Where upstream.toml names upstream's tests: in lists, or as the keys of tables.
+_TEST_LISTS = ("upstream", "gpu", "with_stand_ins")
+_TEST_TABLES = ("needs", "unavailable", "removed")
+
+
+def follow(document: Any, old: Release, release: Release, to: NewBase) -> None:
+    _follow_cpu_backend(document, old, release, to)
+    _follow_linters(document, old, release)
+    for spec in document.get("environments", {}).values():
+        _follow_environment(spec, old, release)
+    _follow_tests(document.get("unit", {}), old, release)
+
+
+def _mention(kind: str, names: list[str]) -> None:
+    if names:
+        console.warn(
+            f"the new release no longer has these {kind}, so they were removed from the pin: "
+            + console.some(names)
+        )
+
+
+def _follow_cpu_backend(document: Any, old: Release, release: Release, to: NewBase) -> None:
+    before, after = (cmake.sources_in(one.read(cmake.FILE) or "") for one in (old, release))
+    added = [name for name in after if name not in before and "dnnl" not in name]
+    if added:
+        console.say(f"The CPU kernels have new sources: {console.some(added)}")
+    for name, backend in list(document.get("backends", {}).items()):
+        if backend.get("sources"):
+            kept = [source for source in backend["sources"] if source in release.paths]
+            backend["sources"] = list(dict.fromkeys([*kept, *added]))
+        elif backend.get("recipe") == "cpu-cmake" and cpu_ranges.settings_for(to.version):
+            # Upstream's own build of those releases clones oneDNN, or needs a newer torch.
+            del document["backends"][name]
+            document["environments"].pop(backend["environment"], None)
+            document.get("live", {}).pop("small_cpu_server_args", None)
+            console.say(f"The backend {name} is now derived from the release's own files")
+
+
+def _follow_environment(spec: Any, old: Release, release: Release) -> None:
+    if spec.get("files"):
+        _mention("requirement files", [name for name in spec["files"] if not release.locate(name)])
+        spec["files"] = list(filter(None, map(release.locate, spec["files"])))
+        mend_requirements(spec, release)
+    for index, package in enumerate(spec.get("packages", [])):
+        updated = _updated(str(package), old, release, must_agree=bool(spec.get("files")))
+        if updated != package:
+            console.say(f"{package} is now {updated}")
+            spec["packages"][index] = updated
+
+
+def _updated(package: str, old: Release, release: Release, *, must_agree: bool) -> str:
+    """A version that came from the old release follows the new one. The user's own choice stays.
+
+    With `must_agree`, the package is installed together with the release's own requirements.
+    A choice that those rule out then follows too.
+    """
+    try:
+        ours = Requirement(package)
+    except InvalidRequirement:
+        return package
+    was, now = (source.versions.get(name_of(package)) for source in (old, release))
+    exact = [part.version for part in ours.specifier if part.operator == "=="]
+    ruled_out = bool(must_agree and now and exact and not now.specifier.contains(exact[0]))
+    if ours.specifier and (ruled_out or (was and was.specifier == ours.specifier)):
+        ours.specifier = now.specifier if now else type(ours.specifier)()
+        return str(ours)
+    return package
+
+
+def _follow_linters(document: Any, old: Release, release: Release) -> None:
+    """Drop the linters that upstream has given up, and add those that it has taken up."""
+    if not (linters := document.get("linters")):
+        return
+    spec = document["environments"]["lint"]
+    for tool in sorted(old.linters - release.linters):
+        if names := [name for name in linters if linters[name]["command"][0] == tool]:
+            console.say(f"The release no longer uses {tool}, so the pin does not run it")
+            for name in names:
+                del linters[name]
+            spec["packages"] = [p for p in spec.get("packages", []) if name_of(p) != tool]
+    known = shipped_defaults().new_pin.linters
+    for tool in sorted(release.linters - old.linters):
+        if wanted := {name: one for name, one in known.items() if one.command[0] == tool}:
+            requirement = f"{tool}{release.versions[tool].specifier}"
+            console.say(f"The release now uses {requirement}, so the pin runs it")
+            spec.setdefault("packages", []).append(requirement)
+            linters.update({n: {"command": w.command, "files": w.files} for n, w in wanted.items()})
+
+
+def _follow_tests(unit: Any, old: Release, release: Release) -> None:
+    named = [test for kind in (*_TEST_LISTS, *_TEST_TABLES) for test in unit.get(kind, ())]
+    paths = dict.fromkeys(test.partition("::")[0] for test in named)
+    if not (lost := [p for p in paths if p in old.paths and p not in release.paths]):
+        return
+    homes = release.new_homes(old, lost)
+    for path, home in homes.items():
+        console.say(f"{path} is now {home}")
+    _mention("tests", [path for path in lost if path not in homes])
+
+    def renamed(test: str) -> str | None:
+        path = test.partition("::")[0]
+        if path in lost:
+            return homes[path] + test.removeprefix(path) if path in homes else None
+        return test
+
+    for tests in (unit[kind] for kind in _TEST_LISTS if kind in unit):
+        for index in reversed(range(len(tests))):
+            if new := renamed(tests[index]):
+                tests[index] = new
+            else:
+                del tests[index]
+    for table in (unit[kind] for kind in _TEST_TABLES if kind in unit):
+        for test in [test for test in table if renamed(test) != test]:
+            value = table.pop(test)
+            if new := renamed(test):
+                table[new] = value
