@@ -18,6 +18,7 @@ from vllm_series.system.errors import UsageError
 @click.option("--from", "fork", type=FOLDER, help="A clone of a fork.")
 @click.option("--range", "revisions", help="The fork's commits, as OLD..NEW.")
 @click.option("--drop", default="", help="Paths to leave out, with commas between.")
+@switch("--backport", "Mark each patch as a backport from upstream, for `rebase` to drop later.")
 def import_commits(
     project: Project,
     fork: Path | None,
@@ -25,16 +26,17 @@ def import_commits(
     drop: str,
     path: Path | None,
     fuzz: bool,
+    backport: bool,
 ) -> None:
     """Add patch files, or commits from a fork, to the checkout."""
     from vllm_series.importing import from_files, from_fork
 
     if path and not (fork or revisions):
-        found = from_files.run(project, path, fuzz=fuzz, drop=drop)
+        found = from_files.run(project, path, fuzz=fuzz, drop=drop, backport=backport)
         from_files.show(found)
         count = found.commits
     elif fork and revisions and not (path or fuzz):
-        count = from_fork.import_range(project, fork, revisions, drop)
+        count = from_fork.import_range(project, fork, revisions, drop, backport=backport)
     else:
         files, fuzzy, clone, commits = map(hints.option, ("files", "fuzz", "from", "range"))
         raise UsageError(f"give either {files}, with {fuzzy} if need be, or {clone} and {commits}")

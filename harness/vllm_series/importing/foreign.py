@@ -14,6 +14,8 @@ from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import PLACEHOLDER_EMAIL, PLACEHOLDER_NAME, Git, encode
 
 QUILT = "series"
+_LONGEST_SUBJECT = 200
+_WRAPPED_FROM = 60
 
 _MAIL_START = re.compile(
     rb"^From \S+ +\w{3} \w{3} +\d+ [\d:]+ \d{4}[ \t]*\r?\n(?=[\w-]+: )", re.MULTILINE
@@ -52,6 +54,8 @@ class Patch:
     # git wrote it from a commit, so its paths start at the top of the tree.
     from_git: bool = False
     notes: list[str] = field(default_factory=list)
+    # The id of the commit that it was written from, if it says.
+    origin: str = ""
 
 
 def in_natural_order(paths: Sequence[Path]) -> list[Source]:
@@ -184,18 +188,37 @@ def _unsigned(source: Source, diffs: list[FileDiff], message: str) -> Patch:
     )
 
 
+def _first_sentence(prose: str) -> tuple[str, str]:
+    """Return the first line, with those that only continue it, and the rest."""
+    first, *rest = prose.split("\n")
+    while rest and rest[0].strip() and not first.endswith((".", "!", "?", ":")):
+        is_field = re.match(r"\s*([-*] |[\w-]+: |https?://)", rest[0])
+        # A line that is short was ended on purpose, unless the next starts in lower case.
+        if is_field or not (len(first) >= _WRAPPED_FROM or rest[0].lstrip()[0].islower()):
+            break
+        first += f" {rest.pop(0).strip()}"
+    return first, "\n".join(rest)
+
+
 def _plain(source: Source, data: bytes) -> Patch:
     above, diffs = unified.parse(data)
     if not diffs:
         raise SeriesError("it holds no unified diff")
     if shown := _GIT_SHOW.match(_text(above)):
         patch = _unsigned(source, diffs, _prose(encode(_text(above)[shown.end() :])))
-        return replace(patch, name=shown[1], email=shown[2], date=shown[3], from_git=True)
+        return replace(
+            patch,
+            name=shown[1],
+            email=shown[2],
+            date=shown[3],
+            from_git=True,
+            origin=shown[0].split()[1],
+        )
     if exported := _HG_EXPORT.match(_text(above)):
         return _from_mercurial(source, diffs, exported)
     prose = _prose(above)
-    first, _, rest = prose.partition("\n")
-    if 0 < len(first) <= 100 and not _LICENCE.search(first):
+    first, rest = _first_sentence(prose)
+    if 0 < len(first) <= _LONGEST_SUBJECT and not _LICENCE.search(first):
         return _unsigned(source, diffs, f"{first.removeprefix('Description: ')}\n\n{rest}")
     return _unsigned(source, diffs, f"{_subject_from(source.path)}\n\n{prose}")
 
@@ -229,4 +252,6 @@ def _mail(scratch: Git, source: Source, data: bytes, prose: str, last_line: int)
         patch.notes.append(f"warning: its diffstat lists {listed}, but it has {len(diffs)}")
     if mail.email:
         patch = replace(patch, name=mail.name, email=mail.email)
+    if (origin := re.match(rb"From ([0-9a-f]{40}) ", data)) and origin[1].strip(b"0"):
+        patch = replace(patch, origin=origin[1].decode())
     return [replace(patch, date=mail.date or patch.date, from_git=bool(_MAIL_START.match(data)))]

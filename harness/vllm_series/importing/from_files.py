@@ -10,7 +10,7 @@ from vllm_series.importing import foreign, from_fork
 from vllm_series.importing.committing import CommitChain
 from vllm_series.importing.foreign import Source
 from vllm_series.pins.project import Project
-from vllm_series.series import patch_files
+from vllm_series.series import patch_files, trailers
 from vllm_series.series.checkout import backup
 from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
@@ -25,7 +25,9 @@ class Imported:
     left_out: list[str]
 
 
-def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> Imported:
+def run(
+    project: Project, path: Path, *, fuzz: bool = False, drop: str = "", backport: bool = False
+) -> Imported:
     """Add every patch to the checkout, or none."""
     with project.locked(), _sources(project, path) as (sources, left_out):
         checkout = from_fork.ready_checkout(project)
@@ -38,7 +40,7 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
                 patches = foreign.read(scratch, source)
                 if not patches:
                     notes.append((source.path.name, ["a cover letter; left out"]))
-                for patch in patches:
+                for patch in map(_as_backport, patches) if backport else patches:
                     try:
                         notes.append((patch.label, builder.add(patch)))
                     except SeriesError as error:
@@ -46,6 +48,14 @@ def run(project: Project, path: Path, *, fuzz: bool = False, drop: str = "") -> 
                         raise SeriesError(f"{patch.label}: {error}", hint) from None
         paths.require_all_used()
         return Imported(notes, from_fork.add(checkout, head, builder.tip), left_out)
+
+
+def _as_backport(patch: foreign.Patch) -> foreign.Patch:
+    message = trailers.as_backport(patch.message, patch.origin)
+    note = f"marked as {trailers.status(message)}"
+    if not trailers.status(message).detail:
+        note = "warning: it names no commit or pull request, so `rebase` can go only by its lines"
+    return replace(patch, message=message, notes=[*patch.notes, note])
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """`import --from`: commits from a fork, with their authors, dates and messages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from vllm_series.pins.project import Project
-from vllm_series.series import mailbox, messages
+from vllm_series.series import mailbox, messages, trailers
 from vllm_series.series.checkout import apply, exportable, rewrite, scratch
 from vllm_series.series.checkout.pick import pick, undo
 from vllm_series.series.checkout.state import Checkout
@@ -66,11 +66,15 @@ def add(checkout: Checkout, head: str, tip: str) -> int:
     return len(added)
 
 
-def import_range(project: Project, fork: Path, revisions: str, drop: str) -> int:
+def import_range(
+    project: Project, fork: Path, revisions: str, drop: str, *, backport: bool = False
+) -> int:
     """Add the commits to the checkout; return how many."""
     repo = Git.open(fork)
     dropped = Dropped(project, drop)
     start, commits = _commits(repo, revisions)
+    # Straightening gives a commit another id, and keeps its date and message.
+    origins = {(c.date, c.subject): c.id for c in commits} if backport else None
     if dropped.unused:
         touched = repo.names(
             "log", "--format=", "--name-only", "--no-renames", "-m", revisions, "--"
@@ -89,7 +93,7 @@ def import_range(project: Project, fork: Path, revisions: str, drop: str) -> int
         # git-filter-repo takes a pattern with a wildcard for files alone.
         patterns = [*dropped.patterns, *(f"{p}/*" for p in dropped.patterns if "*" in p)]
         with rewrite.filtered(repo.path, start, commits[-1].id, patterns) as clone:
-            copies = _without_history(clone, start, tree)
+            copies = _without_history(clone, start, tree, origins)
         return _pick_all(checkout, tree, list(zip(commits, copies, strict=True)))
 
 
@@ -115,13 +119,20 @@ def _commits(repo: Git, revisions: str) -> tuple[str, list[Commit]]:
     return start, commits
 
 
-def _without_history(clone: Git, start: str, into: Git) -> list[str]:
-    """Copy the rewritten commits onto a parentless twin of `start`: the rest of the fork stays."""
+def _without_history(
+    clone: Git, start: str, into: Git, origins: Mapping[tuple[str, str], str] | None
+) -> list[str]:
+    """Copy the rewritten commits onto a parentless twin of `start`: the rest of the fork stays.
+
+    With `origins`, the id for each date and subject, they are marked as backports.
+    """
     chain: list[str] = []
     for commit in [*clone.commits("-1", start), *clone.commits(f"{start}..{rewrite.BRANCH}")]:
         message = messages.storable(commit.message)
         if chain and message != messages.tidy(commit.message):
             console.say(f'Adjusted the message of "{commit.subject}" to fit a patch file')
+        if chain and origins is not None:
+            message = trailers.as_backport(message, origins.get((commit.date, commit.subject), ""))
         chain.append(clone.copy(commit, chain[-1] if chain else None, message=message))
     clone("update-ref", rewrite.BRANCH, chain[-1])
     into("fetch", "-q", "--no-tags", clone.path, rewrite.BRANCH)

@@ -10,6 +10,7 @@ from vllm_series.build.runtime import BackendChoice
 from vllm_series.engine.report import results
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
+from vllm_series.pins.target import commit_of
 from vllm_series.pr import branch, description, evidence, identity, rules
 from vllm_series.pr.description import Submission
 from vllm_series.series import mailbox, patch_files, trailers
@@ -75,7 +76,13 @@ class PullRequest:
 
 
 def make(
-    project: Project, choice: str, upstream: Path | None, *, signoff: bool, backend: BackendChoice
+    project: Project,
+    choice: str,
+    upstream: Path | None,
+    *,
+    signoff: bool,
+    backend: BackendChoice,
+    ref: str = "HEAD",
 ) -> PullRequest:
     """Build a branch of the chosen patches, test it, and write its description."""
     clone = Git.open(upstream) if upstream else None
@@ -97,7 +104,7 @@ def make(
         tree = stack.enter_context(scratch.tree(clone or checkout.git, folder / "vllm"))
         if user:
             tree = tree.with_env(GIT_COMMITTER_NAME=user.name, GIT_COMMITTER_EMAIL=user.email)
-        target = _start(tree, checkout, clone)
+        target = _start(tree, checkout, clone, ref)
         collector = evidence.Collector(checkout, tree, target, backend, folder / "logs")
         commits = branch.for_upstream(checkout, user, tree)
         builder = branch.Builder(tree, target, commits, chosen, ["--signoff"] if signoff else [])
@@ -120,11 +127,11 @@ def make(
     return PullRequest(submission, name, output.folder, upstream, changes, left_to_do)
 
 
-def _start(tree: Git, checkout: Checkout, clone: Git | None) -> str:
+def _start(tree: Git, checkout: Checkout, clone: Git | None, ref: str) -> str:
     """Put the scratch tree at the commit that the branch starts from, and return that commit."""
     target = checkout.synced.base
     if clone:
-        target = clone("rev-parse", "HEAD")
+        target = commit_of(clone, ref)
         clone.download_missing(target)
         tree("fetch", "-q", "--force", "--no-tags", checkout.path, f"{base.TAG}:{base.TAG}")
     scratch.switch(tree, target)
@@ -175,7 +182,7 @@ def _write(
 def _rfcs(pin: Pin, submission: Submission) -> list[str]:
     slugs = {patch_files.slug(commit.subject) for commit in submission.patches.values()}
     return [
-        f"First open the RFC in {pin.folder / name} as an issue, and link to it in PR.md."
+        f"First open the RFC in {pin.path(name)} as an issue, and link to it in PR.md."
         for name, patches in pin.config.rfcs.items()
         if slugs & set(patches)
     ]
@@ -186,7 +193,8 @@ def _left_to_do(submission: Submission, tree: Git, target: str) -> list[str]:
     todo = rules.title_problems(tree.path, submission.title)
     todo += rules.authorship_problems(tree.path, tree.commits(f"{target}..HEAD"))
     for number, commit in submission.patches.items():
-        if (status := trailers.status(commit.message)).state == trailers.State.LOCAL:
+        status = trailers.status(commit.message)
+        if status.state in (trailers.State.LOCAL, trailers.State.BACKPORT):
             todo.append(f"Decide whether patch {number} belongs upstream: it is {status}.")
     if found.no_tests:
         todo.append(f"Test the branch yourself: {found.no_tests}.")

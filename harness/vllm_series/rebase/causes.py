@@ -11,6 +11,8 @@ class Cause(StrEnum):
     GONE = "gone"
     SAME_CODE = "same code"
     MOVED = "moved"
+    # The folder of a new file has become several.
+    SPLIT = "folder split"
     NEIGHBOURS = "neighbouring lines"
     REFORMATTED = "reformatted"
     IMPORTS = "imports"

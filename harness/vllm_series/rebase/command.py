@@ -11,7 +11,7 @@ from vllm_series.pins import target
 from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.pins.target import NewBase
-from vllm_series.rebase import conflict, resolutions, soundness, survey
+from vllm_series.rebase import backports, conflict, landing, resolutions, soundness, survey
 from vllm_series.rebase.progress import FORMAT, Progress, Rebase, under_way
 from vllm_series.rebase.resolutions import Resolutions
 from vllm_series.rebase.verdict import Outcome, PatchVerdict
@@ -40,6 +40,23 @@ class Rebased:
     # The conflict at which the rebase stopped, if it did.
     stopped: SeriesError | None = None
     version: str = ""
+    # The command that compares the old pin with the new.
+    changes_hint: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of a rebase that is not a dry run."""
+
+    to: str
+    name: str | None = None
+    behaviour: bool = False
+    backend: BackendChoice = None
+    merge: bool = False
+    # Whether the old pin is to follow the new one.
+    lead: bool = False
+    # Whether the new pin takes the place of the one of that name.
+    update: bool = False
 
 
 def preview(project: Project, to: str, *, merge: bool = False) -> Rebased:
@@ -59,7 +76,9 @@ def preview(project: Project, to: str, *, merge: bool = False) -> Rebased:
             commits = repo.commits(f"{applied.base}..{applied.tip}")
         with soundness.examining(repo, project, commits) as sound:
             earlier = Resolutions.of(project) if merge else None
-            verdicts = survey.by_content(repo, commits, sound, earlier)
+            verdicts = survey.by_content(
+                repo, commits, sound, earlier, backports.commits_in(wanted, commits)
+            )
         return Rebased(verdicts, None, version=wanted.version)
 
 
@@ -73,36 +92,35 @@ def _find(project: Project, to: str, name: str | None) -> Rebase | None:
     return next(iter(named + same), None)
 
 
-def carry(
-    project: Project,
-    to: str,
-    name: str | None,
-    *,
-    behaviour: bool,
-    backend: BackendChoice,
-    merge: bool = False,
-) -> Rebased:
+def carry(project: Project, request: Request) -> Rebased:
     """Begin a rebase, or continue the one that stopped at a conflict."""
+    to, name = request.to, request.name
     with project.locked():
         wanted = None
         if not (rebase := _find(project, to, name)):
             wanted = target.find(to, project.pin.config.version)
             rebase = Rebase(project.work / "rebase" / (name or wanted.version))
         result = project.folder_for(rebase.folder.name)
+        if request.lead or request.update:
+            project.require_own_series()
         if rebase.folder.exists():
-            if behaviour:
+            if request.behaviour:
                 option = hints.option("behaviour", True)
                 console.warn(f"{option} counts only when a rebase begins; this one is continued")
             progress, commits = _resume(project, rebase, to)
         else:
             assert wanted
-            new_pin.require_free(result)
-            progress, commits = _begin(project, rebase, to, wanted, backend, behaviour=behaviour)
-        progress.merge |= merge
+            landing.require_place(result, update=request.update)
+            progress, commits = _begin(project, rebase, request, wanted)
+        progress.merge |= request.merge
+        progress.lead |= request.lead
+        progress.update |= request.update
         version = rebase.pin.config.version
         if stopped := _advance(project, rebase, progress, commits):
             return Rebased(progress.verdicts, result, stopped=stopped, version=version)
-        return Rebased(progress.verdicts, result, _finish(project, rebase, result), version=version)
+        count = _finish(project, rebase, result, progress)
+        hint = "" if progress.update else hints.command("changes", to=result.name, quick=True)
+        return Rebased(progress.verdicts, result, count, version=version, changes_hint=hint)
 
 
 def _old_series(checkout: Checkout, repo: Git) -> list[Commit]:
@@ -122,28 +140,27 @@ def _old_series(checkout: Checkout, repo: Git) -> list[Commit]:
 def _begin(
     project: Project,
     rebase: Rebase,
-    to: str,
+    request: Request,
     wanted: NewBase,
-    backend: BackendChoice,
-    *,
-    behaviour: bool,
 ) -> tuple[Progress, list[Commit]]:
     checkout = apply.current(project)
+    wanted = new_pin.with_wheel(wanted, project.pin.folder)
     with files.staged(rebase.folder) as stage:
         settings = new_pin.settings_key(project.pin)
         pin = new_pin.derive(project.pin, wanted, stage / "pin")
         repo = base.repository(pin).clone(stage / "vllm")
         repo("checkout", "-q", "-B", BRANCH, base.TAG)
         commits = _old_series(checkout, repo)
-        if behaviour:
+        in_history = backports.commits_in(wanted, commits)
+        if request.behaviour:
             with soundness.examining(repo, project, commits) as sound:
-                verdicts = survey.by_content(repo, commits, sound)
+                verdicts = survey.by_content(repo, commits, sound, None, in_history)
             logs = project.report / "logs" / "rebase"
-            survey.by_behaviour(Project(project.root, pin), repo, verdicts, backend, logs)
+            survey.by_behaviour(Project(project.root, pin), repo, verdicts, request.backend, logs)
         else:
-            verdicts = [PatchVerdict.of(commit) for commit in commits]
+            verdicts = survey.untried(commits, in_history)
         progress = Progress(FORMAT, verdicts, repo("rev-parse", "HEAD"), settings=settings)
-        progress.to = target.spelling(to)
+        progress.to = target.spelling(request.to)
         progress.day = wanted.day
         Rebase(stage).save(progress)
     return progress, commits
@@ -200,7 +217,7 @@ def _take_back(
         )
     if did is conflict.Dealt.RESOLVED and progress.conflict:
         resolved = rebase.repo.commits(f"{progress.head}..HEAD")[0]
-        Resolutions.of(project).keep(rebase.repo, progress.conflict, resolved.tree)
+        Resolutions.of(project, rebase.folder).keep(rebase.repo, progress.conflict, resolved.tree)
     return did
 
 
@@ -220,8 +237,11 @@ def _require_same_target(project: Project, rebase: Rebase, progress: Progress, t
     same_words = target.spelling(to) == progress.to
     if same_words and not Path(progress.to).is_absolute():
         return  # A release does not change, and `latest` means the one that was begun.
+    if same_words and pin.config.git and not target.split_clone(to):
+        console.warn(f"{to} is gone; the rebase stays on {pin.config.git.commit[:12]}")
+        return
     now = target.find(to, project.pin.config.version).as_pin(pin.folder)
-    if same_words and pin.config.git and now.config.git != pin.config.git:
+    if same_words and pin.config.git and now.base_key != pin.base_key:
         console.warn(f"{to} has moved on; the rebase stays on {pin.config.git.commit[:12]}")
     elif now.base_key != pin.base_key:
         raise SeriesError(
@@ -239,25 +259,49 @@ def _how(rebase: Rebase, progress: Progress) -> str:
     )
 
 
+def _flaws_of_whole(
+    repo: Git, verdicts: list[PatchVerdict], sound: soundness.Soundness
+) -> list[str]:
+    """A patch may use what a later one defines, and that one may have been dropped since."""
+    if all(verdict.outcome == Outcome.CLEAN for verdict in verdicts):
+        return []  # `survey.carry` has just examined this very tree.
+    if not (flaws := sound.flaws("HEAD", len(verdicts))):
+        return []
+    heads = {n: v.head for n, v in enumerate(verdicts) if v.head and not v.upstream}
+    for index, own in sound.by_patch(heads, len(verdicts)).items():
+        verdicts[index].set_broken(own)
+    return list(map(str, flaws))
+
+
 def _advance(
     project: Project, rebase: Rebase, progress: Progress, commits: list[Commit]
 ) -> SeriesError | None:
     """Carry patches up to one that conflicts or is broken, and return the error that says so."""
     repo = rebase.repo
     verdicts = progress.verdicts
-    merge = Resolutions.of(project) if progress.merge else None
+    merge = Resolutions.of(project, rebase.folder) if progress.merge else None
     with soundness.examining(repo, project, commits) as sound:
         at = progress.done = survey.carry(repo, commits, verdicts, progress.done, sound, merge)
         progress.head = repo("rev-parse", "HEAD")
         if at < len(commits):
             survey.look_ahead(repo, commits, verdicts, at, sound, merge)
-            conflict.hand_over(repo, commits[at])
+            conflict.hand_over(repo, survey.relocated(repo, commits, at).commit)
             if verdicts[at].outcome == Outcome.CONFLICT:
                 progress.conflict = resolutions.identify(repo, commits[at])
             progress.stopped = True
+        else:
+            flaws = _flaws_of_whole(repo, verdicts, sound)
     rebase.save(progress)
     if not progress.stopped:
-        return None
+        return (
+            SeriesError(
+                f"the series does not hold together:{console.bullets(flaws)}",
+                f"In {repo.path}, mend that and commit it, or use `git rebase -i base`. "
+                f"Then {rebase.how_to_go_on(progress)}.",
+            )
+            if flaws
+            else None
+        )
     patch = f'patch {at + 1}, "{commits[at].subject}",'
     if verdicts[at].outcome == Outcome.BROKEN:
         hint = f"{_how(rebase, progress)} {examine.how_to_accept(project.pin)}"
@@ -266,21 +310,22 @@ def _advance(
     return SeriesError(f"{patch} conflicts in {where}", _how(rebase, progress))
 
 
-def _finish(project: Project, rebase: Rebase, result: Path) -> int:
+def _finish(project: Project, rebase: Rebase, result: Path, progress: Progress) -> int:
     repo = rebase.repo
     start = repo("rev-parse", base.TAG)
     conflict.require_on_branch(repo, start)
     commits = repo.commits(f"{start}..HEAD")
     patches = mailbox.write(repo, commits)
     exportable.verify(repo, start, commits, patches)
-    made = (
-        result.is_dir() and patch_files.load(result) == patches
-    )  # By a run that was then cut short.
-    if not (made and Pin.load(result).config == rebase.pin.config):
-        new_pin.require_free(result)
-        with files.staged(result) as stage:
+    # A run that was then cut short may have made it.
+    made = result.is_dir() and Pin.load(result).config == rebase.pin.config
+    if not (made and list(patch_files.by_name(result).values()) == patches):
+        with landing.staged(project, result, update=progress.update) as stage:
             shutil.copytree(rebase.folder / "pin", stage, dirs_exist_ok=True)
             patch_files.store(stage, patches)
+    if progress.lead:
+        landing.lead(project, result)
+    Resolutions.of(project, rebase.folder).share()
     ours = repo("for-each-ref", "--format=%(refname)", _OLD_SERIES, conflict.RESOLVED).split()
     if work := uncommitted_in(repo) + hidden_work_in(repo, *ours):
         saved = backup.move_aside(project, rebase.folder)

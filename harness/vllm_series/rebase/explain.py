@@ -8,7 +8,7 @@ from vllm_series.rebase.causes import Cause, FileConflict
 from vllm_series.rebase.merging import edits
 from vllm_series.rebase.merging.files import Unmerged
 from vllm_series.rebase.merging.python import Code, FunctionName
-from vllm_series.rebase.merging.text import Conflict, ThreeWay
+from vllm_series.series.checkout import base
 from vllm_series.system.git import encode
 
 _MOST_LINES = 40
@@ -39,39 +39,41 @@ def _diff(title: str, before: str, after: str) -> Iterator[str]:
         yield f"@@ {title}" if line.startswith("@@") else line
 
 
-def _function_change(file: Unmerged, name: FunctionName) -> Iterator[str]:
-    assert file.old
-    now = file.texts.upstream if file.texts else Code("")
-    key = name
-    if name in file.moved_functions:
-        path, key = file.moved_functions[name]
-        now = file.moves.code("HEAD", path)
-    if key in now.functions:
-        yield from _diff(
-            _dotted(name), file.old.part(file.old.functions[name]), now.part(now.functions[key])
-        )
+def _function_change(old: Code, new: Code, name: FunctionName, key: FunctionName) -> Iterator[str]:
+    if key in new.functions:
+        before, after = old.part(old.functions[name]), new.part(new.functions[key])
+        yield from _diff(_dotted(name), before, after)
     else:
         yield f"@@ {_dotted(name)} is gone, or has another name"
 
 
-def _place_change(texts: ThreeWay, conflict: Conflict) -> Iterator[str]:
-    after = edits.apply(texts.old.lines, conflict.place.theirs)[0]
-    yield from _diff(f"line {conflict.place.theirs[0].start + 1}", texts.old.text, after)
+def _changes_outside(file: Unmerged, old: Code, new: Code) -> Iterator[str]:
+    """Yield those of upstream's edits that are at a conflict, and in no function that is shown."""
+    assert file.texts
+    theirs = [edit for conflict in file.texts.conflicts for edit in conflict.place.theirs]
+    lines = {line for e in theirs for line in (*e.lines, *file.texts.old.lines[e.start : e.end])}
+    shown = {line for name in file.functions for line in old.functions.get(name, ())}
+    for edit in edits.between(old.text, new.text):
+        own = {line for line in (*edit.lines, *old.lines[edit.start : edit.end]) if line.strip()}
+        if own and own <= lines and edit.start not in shown:
+            yield from _diff(f"line {edit.start + 1}", old.text, edits.apply(old.lines, [edit]))
 
 
-def _upstream_change(file: Unmerged) -> str:
-    lines = [line for name in file.functions for line in _function_change(file, name)]
-    if texts := file.texts:
-        found = texts.upstream.functions.keys() | file.moved_functions.keys()
-        shown = {line for name in found & {*file.functions} for line in texts.old.functions[name]}
-        outside = (c for c in texts.conflicts if not shown & {e.start for e in c.place.theirs})
-        lines += [line for conflict in outside for line in _place_change(texts, conflict)]
+def _upstream_change(file: Unmerged, old_release: str) -> str:
+    """Compare the two releases. The sides of a merge also differ by the patches left out."""
+    old = file.moves.code(old_release, file.path)
+    lines: list[str] = []
+    for name in filter(old.functions.__contains__, file.functions):
+        path, key = file.moved_functions.get(name, (file.home or file.path, name))
+        lines += _function_change(old, file.moves.code(base.TAG, path), name, key)
+    if file.texts and file.home:
+        lines += _changes_outside(file, old, file.moves.code(base.TAG, file.home))
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]
     return encode("\n".join(lines)).decode(errors="replace")
 
 
-def of(file: Unmerged) -> FileConflict:
+def of(file: Unmerged, old_release: str) -> FileConflict:
     if file.texts:
         places = [conflict.place.mine for conflict in file.texts.conflicts]
     else:
@@ -85,5 +87,5 @@ def of(file: Unmerged) -> FileConflict:
         sum(len(edit.lines) + len(edit.old_range) for place in places for edit in place),
         sorted(filter(None, homes)),
         list(map(_dotted, file.functions)),
-        _upstream_change(file),
+        _upstream_change(file, old_release),
     )

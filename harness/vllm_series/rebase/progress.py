@@ -32,6 +32,9 @@ class Progress(msgspec.Struct):
     settings: str = ""
     # Whether it was asked to resolve the conflicts that are safe to resolve.
     merge: bool = False
+    # Whether the old pin is to follow the new one, and whether the new one replaces a pin.
+    lead: bool = False
+    update: bool = False
     # The conflict that was handed over, so that the user's resolution of it can be kept.
     conflict: KnownConflict | None = None
 

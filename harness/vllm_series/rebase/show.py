@@ -17,6 +17,7 @@ _WHY = {
     Cause.GONE: "the file is gone",
     Cause.SAME_CODE: "upstream changed the same code",
     Cause.MOVED: "the code has moved",
+    Cause.SPLIT: "it is new, and the files of its folder have gone",
     Cause.NEIGHBOURS: "upstream changed only neighbouring lines",
     Cause.REFORMATTED: "upstream only reformatted those lines",
     Cause.IMPORTS: "both sides changed the imports",
@@ -31,7 +32,7 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         patches = [
             {"number": n, "subject": v.subject, "verdict": v.outcome, "files": v.files}
             | {"needs": v.needs, "status": v.status, "flaws": v.flaws}
-            | {"conflicts": msgspec.to_builtins(v.conflicts), "review": v.review}
+            | {"conflicts": msgspec.to_builtins(v.conflicts), "review": v.review, "notes": v.notes}
             | ({} if v.upstream_share is None else {"upstream_share": v.upstream_share})
             for n, v in numbered
         ]
@@ -44,6 +45,8 @@ def rebased(found: Rebased, *, as_json: bool = False) -> None:
         tell = console.say if as_json else console.out
         tell(f"\nMade {found.folder} with {console.count(found.patches, 'patch')}.")
         tell(f"Next, run {hints.of_new_pin('check', found.folder)}.")
+        if found.changes_hint:
+            tell(f"{found.changes_hint} shows what upstream changed near each patch.")
     elif bad := [str(n) for n, v in numbered if not v.outcome.is_carried]:
         count = console.count(len(bad), "patch")
         numbers = console.some(bad, 20)
@@ -62,6 +65,8 @@ def _verdicts(found: Rebased) -> None:
     for number, verdict in enumerate(found.verdicts, start=1):
         if not verdict.outcome.is_carried and (lines := list(_explained(verdict, found.version))):
             console.out("\n".join([f'\nPatch {number}, "{verdict.subject}":', *lines]))
+    if notes := [f"Patch {n}: {note}" for n, v in enumerate(found.verdicts, 1) for note in v.notes]:
+        console.out("\n" + "\n".join(notes))
     for number, verdict in enumerate(found.verdicts, start=1):
         if verdict.outcome == Outcome.MERGED and not found.stopped:
             console.out(f'\nReview the merge of patch {number}, "{verdict.subject}":')
@@ -81,7 +86,7 @@ def _headline(found: FileConflict) -> str:
     within = f", in {console.some(found.functions)}" if found.functions else ""
     to = (
         f" to {console.some(found.moved_to)}"
-        if found.moved_to and found.cause is Cause.MOVED
+        if found.moved_to and found.cause in (Cause.MOVED, Cause.SPLIT)
         else ""
     )
     return f"  {found.file} ({size}{within}): {_WHY[found.cause]}{to}."

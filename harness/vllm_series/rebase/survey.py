@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_series.pins.project import Project
+from vllm_series.pysource import functions, source
 from vllm_series.rebase import explain, overlap, resolver
+from vllm_series.rebase.causes import Cause, FileConflict
 from vllm_series.rebase.merging import files as conflicting
 from vllm_series.rebase.needs import LeftOut
 from vllm_series.rebase.resolutions import Resolutions
 from vllm_series.rebase.verdict import Outcome, PatchVerdict
 from vllm_series.series import trailers
+from vllm_series.series.checkout import base
 from vllm_series.series.checkout.pick import pick, undo
+from vllm_series.series.checkout.relocate import Layouts, Relocated
 from vllm_series.system import console
 from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Commit, Git
@@ -26,22 +31,42 @@ if TYPE_CHECKING:
 _MOST_FOLLOW_UPS = 20
 
 
+def untried(commits: Sequence[Commit], in_history: Mapping[str, str]) -> list[PatchVerdict]:
+    """`in_history` has upstream's commit for each backport that the target's history holds."""
+    verdicts = list(map(PatchVerdict.of, commits))
+    for verdict in verdicts:
+        verdict.upstream_commit = in_history.get(verdict.commit, "")
+    return verdicts
+
+
+@lru_cache(maxsize=1)
+def _relocator(path: Path, old_release: str) -> Callable[[Commit], Relocated]:
+    repo = Git(path)
+    return cache(Layouts(repo, old_release, repo("rev-parse", base.TAG)).relocate)
+
+
+def relocated(repo: Git, commits: Sequence[Commit], at: int) -> Relocated:
+    """Return a patch with its new files beside their neighbours on the new release."""
+    return _relocator(repo.path, commits[0].parents[0])(commits[at])
+
+
 def by_content(
     repo: Git,
     commits: Sequence[Commit],
     sound: Soundness | None = None,
     merge: Resolutions | None = None,
+    in_history: Mapping[str, str] | None = None,
 ) -> list[PatchVerdict]:
     """Try each patch in turn on HEAD, leaving out those that do not carry. HEAD is put back.
 
     Without `sound`, a clean verdict says only that the patch applies as text.
     With `merge`, the conflicts that are safe to resolve are resolved, here and below.
     """
-    verdicts = [PatchVerdict.of(commit) for commit in commits]
+    verdicts = untried(commits, in_history or {})
     if sound:
         look_ahead(repo, commits, verdicts, 0, sound, merge)
     else:
-        _as_text(repo, commits, verdicts, 0, set(), None)
+        _as_text(repo, commits, verdicts, 0, set(), None, None)
     return verdicts
 
 
@@ -96,7 +121,7 @@ def look_ahead(
     """
     unsound = {first} if verdicts[first:] and verdicts[first].flaws else set()
     while True:
-        heads = _as_text(repo, commits, verdicts, first, unsound, merge)
+        heads = _as_text(repo, commits, verdicts, first, unsound, merge, sound)
         left_out = [n for n in range(first, len(commits)) if not verdicts[n].outcome.is_carried]
         if not (flawed := sound.by_patch(heads, len(commits))):
             break
@@ -119,24 +144,35 @@ def _as_text(
     first: int,
     unsound: set[int],
     merge: Resolutions | None,
+    sound: Soundness | None,
 ) -> dict[int, str]:
     """Pick all but the `unsound` patches, and return the new commit of each that carries."""
     start = repo("rev-parse", "HEAD")
     heads = {}
     left_out = LeftOut(repo)
+    moved = {
+        old: new
+        for at in range(len(commits))
+        for old, new in relocated(repo, commits, at).moved.items()
+    }
     at = first
     while at < len(commits):
         verdict = verdicts[at]
+        # Finding these with the static step would take a round for each link of a chain.
+        if sound and at not in unsound and (uses := sound.uses(at, unsound)):
+            verdict.set(Outcome.BLOCKED, sorted(uses), sorted({n + 1 for n in uses.values()}))
+            unsound.add(at)
         if at in unsound:
             left_out.add(at + 1, commits[at])
             at += 1
             continue
         needs = left_out.needed_by(commits[at])
+        needs = {moved.get(name, name): number for name, number in needs.items()}
         count = _try(repo, commits, verdicts, at, merge, blocked_in=needs)
         if needs and (own := [name for name in verdict.files if name not in needs]):
             verdict.set(Outcome.CONFLICT, own)
             verdict.needs = sorted(set(needs.values()))
-        elif needs and verdict.outcome != Outcome.CLEAN:
+        elif needs and verdict.outcome != Outcome.CLEAN and not verdict.upstream_commit:
             verdict.set(Outcome.BLOCKED, sorted(needs), sorted(set(needs.values())))
         if verdict.outcome in (Outcome.CLEAN, Outcome.MERGED):
             heads[at] = repo("rev-parse", "HEAD")
@@ -147,6 +183,23 @@ def _as_text(
         at += max(count, 1)
     undo(repo, start)
     return heads
+
+
+def _went_astray(repo: Git, commit: Commit) -> list[FileConflict]:
+    """Return the files that git took for renamed, where the patch went into another class."""
+
+    def classes(old: str, new: str, paths: Collection[str]) -> set[str]:
+        changed = (functions.changed(repo.read(old, p), repo.read(new, p)) for p in paths)
+        return {name.rpartition(".")[0] for names in changed for name in names}
+
+    meant, made = (
+        set(repo.changed(commit.parents[0], commit.id)),
+        set(repo.changed("HEAD~", "HEAD")),
+    )
+    gone, homes = (sorted(filter(source.in_package, p)) for p in (meant - made, made - meant))
+    if not homes or classes("HEAD~", "HEAD", homes) <= classes(commit.parents[0], commit.id, gone):
+        return []
+    return [FileConflict(path, Cause.MOVED, 1, moved_to=homes) for path in gone or homes]
 
 
 def _try(
@@ -162,29 +215,66 @@ def _try(
 
     `blocked_in` are the files in which it needs a patch that was left out.
     """
+    placed = relocated(repo, commits, at)
+    verdict = verdicts[at]
+    picked = pick(repo, placed.commit.id)
+    if picked.empty:
+        verdict.set_upstream("it would change nothing in the release")
+        return 1
+    if picked.conflicts:
+        count = _settle(repo, commits, verdicts, at, picked.conflicts, merge, blocked_in)
+    elif doubts := _went_astray(repo, placed.commit) + [
+        FileConflict(path, Cause.SPLIT, 1, moved_to=to) for path, to in placed.undecided.items()
+    ]:
+        undo(repo, "HEAD~")
+        verdict.conflicts = doubts
+        verdict.set(Outcome.CONFLICT, [doubt.file for doubt in doubts])
+        count = 0
+    else:
+        verdict.set(Outcome.CLEAN)
+        count = 1
+    if not verdict.upstream:
+        verdict.notes = [f"Its new {old} is now {new}." for old, new in placed.moved.items()]
+    return count
+
+
+def _settle(
+    repo: Git,
+    commits: Sequence[Commit],
+    verdicts: Sequence[PatchVerdict],
+    at: int,
+    conflicts: list[str],
+    merge: Resolutions | None,
+    blocked_in: Collection[str],
+) -> int:
+    """Do the rest of `_try` for a cherry-pick that has stopped at `conflicts`."""
     commit = commits[at]
     verdict = verdicts[at]
-    picked = pick(repo, commit.id)
-    if not picked.conflicts:
-        verdict.set(Outcome.UPSTREAM if picked.empty else Outcome.CLEAN)
-        return 1
     unmerged = conflicting.unmerged(repo, commit)
-    verdict.conflicts = [explain.of(file) for file in unmerged if file.path not in blocked_in]
-    verdict.set(Outcome.CONFLICT, picked.conflicts)
+    old_release = commits[0].parents[0]
+    verdict.conflicts = [explain.of(f, old_release) for f in unmerged if f.path not in blocked_in]
+    verdict.set(Outcome.CONFLICT, conflicts)
+    changes_more = set(repo.names("diff-index", "--cached", "--name-only", "HEAD")) - set(conflicts)
     resolved = None
     if merge and not blocked_in:
         resolved = resolver.resolve(repo, commit, unmerged, verdict.conflicts, merge)
     undo(repo)
-    if not blocked_in and (count := _merged_together(repo, commits, at, picked.conflicts)):
+    if verdict.upstream_commit:
+        verdict.set_upstream(f"the target has commit {verdict.upstream_commit[:12]}, not reverted")
+        return 1
+    if not changes_more and overlap.has_change(repo, commit, conflicts):
+        verdict.set_upstream("the release has each of its edits, in the same function")
+        return 1
+    if not blocked_in and (count := _merged_together(repo, commits, at, conflicts)):
         for later in verdicts[at : at + count]:
-            later.set(Outcome.UPSTREAM)
+            later.set_upstream(f"the release has what patches {at + 1} to {at + count} do together")
         return count
     # A merge that changes nothing would drop the patch, which only the user may do.
     if not (resolved and repo.changed("HEAD", resolved.tree)):
         return 0
     undo(repo, repo.copy(commit, repo("rev-parse", "HEAD"), tree=resolved.tree))
     verdict.conflicts = resolved.conflicts
-    verdict.set(Outcome.MERGED, picked.conflicts)
+    verdict.set(Outcome.MERGED, conflicts)
     verdict.review = resolver.review(repo, commit, "HEAD")
     return 1
 

@@ -57,6 +57,10 @@ class PatchVerdict(msgspec.Struct):
     conflicts: list[FileConflict] = []
     # For a merged patch: those of its hunks that the merge changed, as a diff.
     review: str = ""
+    # For a backport: upstream's commit, if the history of the target has it.
+    upstream_commit: str = ""
+    # How it is known that the release has the patch, or where its new files went.
+    notes: list[str] = []
 
     @classmethod
     def of(cls, commit: Commit) -> PatchVerdict:
@@ -68,12 +72,17 @@ class PatchVerdict(msgspec.Struct):
         self.needs = list(needs)
         self.flaws = []
         self.review = ""
+        self.notes = []
         is_explained = outcome in (Outcome.CONFLICT, Outcome.MERGED)
         self.conflicts = [one for one in self.conflicts if is_explained and one.file in files]
         self.upstream_share = 1 if outcome == Outcome.UPSTREAM else None
         self.upstream = outcome == Outcome.UPSTREAM or self.upstream_by_behaviour
         why = f"needs patch {console.some([str(n) for n in needs])}" if needs else ", ".join(files)
         self.content = f"{outcome}: {why}" if why else str(outcome)
+
+    def set_upstream(self, how: str) -> None:
+        self.set(Outcome.UPSTREAM)
+        self.notes = [f"It is dropped, since {how}."]
 
     def set_broken(self, flaws: Sequence[Flaw]) -> None:
         """A merge that does not hold together is given up, which leaves its conflict."""
