@@ -1,6 +1,6 @@
 # `make X NAME=value` is `scripts/vllm-series X --name value`; `make help` lists the targets.
 
-init:     ; @$(call run,VERSION)
+init:     ; @$(call run,VERSION NAME)
 check:    ; @$(call run,BACKEND COMPARE THOROUGH PERF PLAN QUICK $(ACCURACY))
 test:     ; @$(program) $@ $(foreach name,ONLY QUICK,$(call option,$(name)))
 test-gpu: ; @$(call run,BACKEND COMPARE THOROUGH PERF $(ACCURACY))
@@ -10,10 +10,11 @@ serve:    ; @$(call run,BACKEND MODEL ARGS)
 eval:     ; @$(call run,BACKEND BISECT $(ACCURACY))
 perf:     ; @$(call run,BACKEND MODEL ARGS PATCHED_ARGS PROMPTS MARGIN SECONDS BISECT JSON)
 status:   ; @$(call run)
-export:   ; @$(call run,FORCE)
-import:   ; @$(call run,FILES FUZZ FROM RANGE DROP)
+export:   ; @$(call run,FORCE FOLLOW TO)
+import:   ; @$(call run,FILES FUZZ FROM RANGE DROP BACKPORT)
 prove:    ; @$(call run,PATCH BACKEND FRESH HUNKS)
-rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT MERGE BACKEND DRY_RUN JSON)
+rebase:   ; @$(call run,TO NAME BEHAVIOUR ABORT MERGE BACKEND DRY_RUN JSON LEAD UPDATE)
+changes:  ; @$(call run,TO BACKEND QUICK PERF BISECT JSON $(ACCURACY))
 pr:       ; @$(call run,PATCH UPSTREAM SIGNOFF BACKEND)
 overlay:  ; @$(call run)
 audit:    ; @$(program) $@ $(foreach name,URL CAP TIMEOUT STRICT JSON VERBOSE,$(call option,$(name)))
@@ -25,7 +26,7 @@ clean:    ; @$(call run,FORCE CACHE)
 help:     ; @$(program) $@
 
 .DEFAULT_GOAL := help
-.PHONY: init check test test-gpu apply build serve eval perf status export import prove rebase pr overlay audit fetch wheel lock bench clean help
+.PHONY: init check test test-gpu apply build serve eval perf status export import prove rebase changes pr overlay audit fetch wheel lock bench clean help
 .NOTPARALLEL:
 
 ACCURACY := TASK INCLUDE_PATH CONFIG DATA LIMIT MODEL ALPHA POWER MARGIN PROMPTS ARGS FRESH
@@ -42,7 +43,8 @@ given = $(or $(findstring command line,$(origin $1)),$(filter $1,PIN BACKEND))
 # Values reach the command as text, through the environment: neither make nor the shell reads them.
 NAMES := PIN PATCHES VERBOSE BACKEND COMPARE FORCE FROM RANGE DROP PATCH TO NAME BEHAVIOUR \
 	ABORT UPSTREAM SIGNOFF ONLY VERSION THOROUGH FILES FUZZ DRY_RUN JSON \
-	PLAN QUICK CACHE HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT PERF PATCHED_ARGS SECONDS MERGE $(ACCURACY)
+	PLAN QUICK CACHE HUNKS BISECT PYTHON URL CAP TIMEOUT STRICT PERF PATCHED_ARGS SECONDS MERGE \
+	FOLLOW LEAD UPDATE BACKPORT $(ACCURACY)
 $(foreach name,$(NAMES),$(eval export SERIES_$(name) := $(if $(call given,$(name)),$$(value $(name)))))
 unexport $(foreach name,$(NAMES),$(if $(findstring command line,$(origin $(name))),$(name)))
 MAKEOVERRIDES :=

@@ -19,7 +19,8 @@ from vllm_series.checks.unit import step as unit
 from vllm_series.checks.upstream import step as upstream
 from vllm_series.engine.report.results import Report, failures
 from vllm_series.pins import target
-from vllm_series.pins.project import SHIPPED, Project
+from vllm_series.pins.project import Project
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.pysource import functions, source
 from vllm_series.series.checkout import apply, base
 from vllm_series.system import console, files

@@ -25,7 +25,8 @@ from vllm_series.checks.accuracy import (
     tasks,
 )
 from vllm_series.checks.accuracy.completions import Batching
-from vllm_series.pins.project import SHIPPED, Project
+from vllm_series.pins.project import Project
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.series.checkout import (
     apply,
     scratch,

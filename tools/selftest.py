@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from vllm_series.pins.project import SHIPPED
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.system import console, process
 from vllm_series.system.errors import SeriesError, UsageError
 

@@ -10,7 +10,8 @@ from packaging.version import InvalidVersion, Version
 from tools.bench.commands import plain_apply
 from tools.bench.measure import Timing, timed
 from vllm_series.pins import target
-from vllm_series.pins.project import SHIPPED, Project
+from vllm_series.pins.project import Project
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.system import console, files, hints, process
 from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.turns import in_turns

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 from tools.bench.measure import Cost, Timing, cost
-from vllm_series.pins.project import SHIPPED, Project
+from vllm_series.pins.project import Project
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.system import files
 
 

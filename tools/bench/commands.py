@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tools.bench.measure import Cost, Timing, cost, timed
 from vllm_series.pins import download
-from vllm_series.pins.project import SHIPPED, Project
+from vllm_series.pins.project import Project
+from vllm_series.pins.shipped import SHIPPED
 from vllm_series.series import patch_files
 from vllm_series.series.checkout import apply, base
 from vllm_series.system import cache, files, process

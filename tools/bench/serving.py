@@ -32,7 +32,7 @@ def _both(project: Project) -> tuple[Runtime, Runtime]:
 
 def script(name: str, project: Project, scratch: Path) -> list[Timing]:
     """Run one of the pin's scripts on both trees. It is given a model with sampling defaults."""
-    path = project.pin.folder / project.pin.config.bench.scripts[name]
+    path = project.pin.path(project.pin.config.bench.scripts[name])
     sampling = project.defaults.bench.sampling
     model = models.variant(models.fetch(project.model), scratch / "model", sampling)
 

@@ -1,0 +1,1 @@
+"""The `changes` command: what an upgrade of vLLM changes for a server and its clients."""

@@ -1,0 +1,1 @@
+"""Reading the interface of a release from its source, with no environment."""
