@@ -35,8 +35,9 @@ def settings_for(version: str) -> layers.Table:
             layers.lay_over(found, one)
     if found:
         backend = found["backends"][NAME]
-        # A range takes back an earlier one's variable by setting it to false.
-        backend["env"] = {name: value for name, value in backend["env"].items() if value}
+        # A range takes back an earlier one's entry by setting it to false.
+        for table in ("env", "entry_points"):
+            backend[table] = {name: one for name, one in backend.get(table, {}).items() if one}
         extra = backend.get("extra_files", {})
         extra.update({target: str(FOLDER / name) for target, name in extra.items()})
     return found
