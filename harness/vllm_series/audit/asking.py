@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from vllm_series.audit.client import Client, ReplyError
-from vllm_series.audit.routes import Count
+from vllm_series.audit.routes import ROUTES, Count
 
 # How many tokens past the cap are asked for.
 EXCESS = 8
@@ -86,6 +86,10 @@ def _judge(question: Challenge, count: Count, failure: ReplyError | None) -> Row
         return not_tried(
             "the stream was cut short before it gave its length", error=not count.ended
         )
+    if not count.stated and question.route in ROUTES and ROUTES[question.route].only_streams_count:
+        return Row(
+            question.route, RouteVerdict.HELD
+        )  # Its text was not too long. A stream decides.
     if not count.stated:
         return not_tried("the reply does not say how many tokens it has")
     if not count.cut and count.tokens < question.allowed:

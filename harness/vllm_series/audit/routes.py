@@ -36,6 +36,8 @@ class Route:
     needs_limit: bool = False
     # Whether a request can ask for several choices, with `n`.
     has_choices: bool = False
+    # Whether only a stream says how many tokens it has.
+    only_streams_count: bool = False
 
 
 def _named(limit: str, tokens: int | None) -> dict[str, Any]:
@@ -65,8 +67,9 @@ def _tokens(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
 def _speech(model: str, tokens: int | None, stream: bool) -> dict[str, Any]:
     form = {"model": model, "language": "en", "stream": stream}
     form |= _named("max_completion_tokens", tokens)
+    form |= {"stream_include_usage": True} if stream else {}
     audio = ("speech.flac", (SHIPPED / "tests/live/speech.flac").read_bytes())
-    return {"data": form | {"stream_include_usage": True}, "files": {"file": audio}}
+    return {"data": form, "files": {"file": audio}}
 
 
 def scoring(model: str, items: int) -> dict[str, Any]:
@@ -87,9 +90,8 @@ ROUTES = {
     "/v1/messages": Route(_json(openai=False, messages=_MESSAGES), needs_limit=True),
     "/cohere/v2/chat": Route(_json(openai=False, messages=_MESSAGES)),
     "/inference/v1/generate": Route(_tokens),
-    # Only a streamed transcript says how many tokens it has.
-    "/v1/audio/transcriptions": Route(_speech, (True,)),
-    "/v1/audio/translations": Route(_speech, (True,)),
+    "/v1/audio/transcriptions": Route(_speech, only_streams_count=True),
+    "/v1/audio/translations": Route(_speech, only_streams_count=True),
 }
 
 
