@@ -34,8 +34,20 @@ def following(leader: Table, own: Mapping[str, Any]) -> Table:
         table = leader
         for key in path:
             table = table.get(key, {})
-        table.pop(last, None)
+        if not isinstance(table, list):
+            table.pop(last, None)
+        elif last in table:
+            table.remove(last)
     return lay_over(leader, {k: v for k, v in own.items() if k not in ("follows", "without")})
+
+
+def _left_out(theirs: object, ours: object) -> list[str]:
+    """Return the few names that a list lacks, if it is otherwise the leader's list."""
+    if not (isinstance(theirs, list) and isinstance(ours, list)):
+        return []
+    lacking = [name for name in theirs if isinstance(name, str) and name not in ours]
+    is_rest = [name for name in theirs if name not in lacking] == ours
+    return lacking if is_rest and len(lacking) < len(ours) else []
 
 
 def _differing(leader: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,7 +56,7 @@ def _differing(leader: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, A
         if isinstance(value, Mapping) and isinstance(leader.get(key), Mapping):
             if inner := _differing(leader[key], value):
                 found[key] = inner
-        elif key not in leader or leader[key] != value:
+        elif key not in leader or (leader[key] != value and not _left_out(leader[key], value)):
             found[key] = value
     return found
 
@@ -55,6 +67,8 @@ def _lacking(leader: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[list
             yield [key]
         elif isinstance(value, Mapping) and isinstance(own[key], Mapping):
             yield from ([key, *path] for path in _lacking(value, own[key]))
+        else:
+            yield from ([key, name] for name in _left_out(value, own[key]))
 
 
 def difference(leader: Mapping[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import tomlkit
+from tomlkit.items import Array
 
 from vllm_series.pins import layers, whole
 from vllm_series.pins.pin import FILE_NAME, FORMAT, Pin, stated_settings
@@ -21,6 +22,7 @@ from vllm_series.system.errors import SeriesError, UsageError
 from vllm_series.system.git import Git
 
 _HEADER = "# Only what differs from the pin that it follows. See docs/rebasing.md.\n"
+_LINE_LENGTH = 90
 
 
 def of(pin: Pin) -> list[Pin]:
@@ -245,9 +247,19 @@ def _store_settings_as_follower(pin: Pin, leader: Pin) -> None:
         else:
             settings["environments"][environment] = spec
     own_settings = {"format": FORMAT, "follows": leader.name} | layers.difference(under, settings)
-    files.write(pin.file, _HEADER + tomlkit.dumps(own_settings | {"format": FORMAT}))
+    document = tomlkit.item(own_settings | {"format": FORMAT})
+    _wrap_long_lists(document)
+    files.write(pin.file, _HEADER + tomlkit.dumps(document))
     for path in same.values():
         path.unlink()
+
+
+def _wrap_long_lists(item: object) -> None:
+    if isinstance(item, Array):
+        item.multiline(len(item.as_string()) > _LINE_LENGTH)
+    elif isinstance(item, dict):
+        for value in item.values():
+            _wrap_long_lists(value)
 
 
 def _undated(spec: dict[str, object]) -> dict[str, object]:
