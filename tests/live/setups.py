@@ -164,6 +164,8 @@ SPEECH_LOGGED = Setup(
     model=SPEECH.model,
     context=SPEECH.context,
 )
+# The model is too small to call a tool unaided, so each turn is constrained to it.
+CALL = '<tool_call>{"name": "code_interpreter", "arguments": {"code": "1+1"}}</tool_call>'
 TOOL_CAP = 80
 TOOL_LOOP = Setup(
     "tool-loop",

@@ -2,12 +2,9 @@
 
 import pytest
 
-from setups import TOOL_CAP, TOOL_LOOP
+from setups import CALL, TOOL_CAP, TOOL_LOOP
 
 pytestmark = pytest.mark.server(TOOL_LOOP)
-
-# The model is too small to call a tool unaided, so each turn is constrained to it.
-CALL = '<tool_call>{"name": "code_interpreter", "arguments": {"code": "1+1"}}</tool_call>'
 
 
 @pytest.mark.parametrize(("asked", "limit"), [(70, 70), (500, TOOL_CAP), (None, TOOL_CAP)])
