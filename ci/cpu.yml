@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        pin: ["0.6.6.post1", "0.34.0", "0.35.0"]
+        pin: ["0.6.6.post1", "0.34.0", "0.35.0", "0.36.0"]
     env:
       PIN: ${{ matrix.pin }}
     steps:

@@ -18,7 +18,7 @@ jobs:
       fail-fast: false
       max-parallel: 1
       matrix:
-        pin: ["0.6.6.post1", "0.34.0", "0.35.0"]
+        pin: ["0.6.6.post1", "0.34.0", "0.35.0", "0.36.0"]
     env:
       PIN: ${{ matrix.pin }}
     steps:

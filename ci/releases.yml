@@ -1,5 +1,6 @@
 # GitHub Actions pipeline. To use it, copy it to .github/workflows/.
-# Each day it tries the series on the newest vLLM release. It opens one issue for each new release.
+# Each day it looks for a new vLLM release. It opens a pull request that carries the series there,
+# or an issue with the conflicts.
 name: New releases
 
 on:
@@ -8,18 +9,22 @@ on:
   workflow_dispatch:
 
 permissions:
-  contents: read
+  contents: write
   issues: write
+  pull-requests: write
 
 concurrency: releases
 
 jobs:
-  report:
+  move:
     runs-on: ubuntu-24.04
-    timeout-minutes: 15
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v7
-      - run: ci/report-release
+      - run: ci/move-to-release
         env:
           GH_TOKEN: ${{ github.token }}
-          PIN: "0.35.0"
+          GIT_AUTHOR_NAME: vllm-series
+          GIT_AUTHOR_EMAIL: vllm-series@example.invalid
+          GIT_COMMITTER_NAME: vllm-series
+          GIT_COMMITTER_EMAIL: vllm-series@example.invalid

@@ -6,7 +6,6 @@ It makes a series in FOLDER with one patch for each entry of real_changes.toml. 
 should be caught, and a backport should not be. The servers' steps are left out, to save time.
 """
 
-import shutil
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -19,9 +18,11 @@ from vllm_series.checks.unit import step as unit
 from vllm_series.checks.upstream import step as upstream
 from vllm_series.engine.report.results import Report, failures
 from vllm_series.pins import target
+from vllm_series.pins.pin import Pin
 from vllm_series.pins.project import Project
 from vllm_series.pins.shipped import SHIPPED
 from vllm_series.pysource import functions, source
+from vllm_series.series import followers, patch_files
 from vllm_series.series.checkout import apply, base
 from vllm_series.system import console, files
 from vllm_series.system.git import Git
@@ -73,7 +74,8 @@ def main(kind: str, folder: str, part: str = "") -> None:
     root = Path(folder).resolve()
     pin = root / "patches" / recipe["pin"]
     files.remove(pin)
-    shutil.copytree(SHIPPED / "patches" / pin.name, pin, ignore=shutil.ignore_patterns("*.patch"))
+    followers.copy_whole(Pin.load(SHIPPED / "patches" / pin.name), pin)
+    patch_files.store(pin, [])
     project = Project.open(root, pin.name)
     checkout = apply.apply(project, force=True).git
     changes = (_undone if kind == "fixes" else _backported)(recipe, checkout)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from vllm_series.serving.server import Server
     from vllm_series.system.errors import SeriesError, UsageError
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Case",
     "Options",

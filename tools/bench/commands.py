@@ -3,7 +3,6 @@
 import itertools
 import os
 import shlex
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from tools.bench.measure import Cost, Timing, cost, timed
 from vllm_series.pins import download
 from vllm_series.pins.project import Project
 from vllm_series.pins.shipped import SHIPPED
-from vllm_series.series import patch_files
+from vllm_series.series import followers, patch_files
 from vllm_series.series.checkout import apply, base
 from vllm_series.system import cache, files, process
 from vllm_series.system.errors import UsageError
@@ -23,8 +22,10 @@ _SIZES = (100, 1000)
 
 
 def _copy(project: Project, root: Path, *, patches: bool = True) -> Project:
-    skip = None if patches else shutil.ignore_patterns("*.patch")
-    shutil.copytree(project.pin.folder, root / "patches" / project.pin.name, ignore=skip)
+    folder = root / "patches" / project.pin.name
+    followers.copy_whole(project.pin, folder)
+    if not patches:
+        patch_files.store(folder, [])
     return Project.find(root, project.pin.name)
 
 
@@ -80,7 +81,7 @@ def applying(original: Project, scratch: Path) -> list[Timing]:
         return process.run(_command(project, "apply"), env=env)
 
     samplers = [
-        plain_apply(original, scratch / "plain"),
+        plain_apply(project, scratch / "plain"),
         timed(with_own_cache, forget_all_but_the_sdist),
         timed(run, lambda: files.remove(project.work)),
         timed(run),
@@ -100,7 +101,7 @@ def building(original: Project, scratch: Path) -> list[Timing]:
     def edit() -> None:
         module.write_text(module.read_text() + "# An edit.\n")
 
-    samplers = [timed(_runner(project, "build"), edit), plain_apply(original, scratch / "plain")]
+    samplers = [timed(_runner(project, "build"), edit), plain_apply(project, scratch / "plain")]
     build, plain = in_turns(samplers, _ROUNDS)
     return [Timing("build after a Python edit / tar, commit, am", build, plain)]
 

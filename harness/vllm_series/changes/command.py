@@ -105,7 +105,7 @@ def run(project: Project, to: str, options: Options) -> Changes:
         files.remove(folder_of(project))
         with console.progress("Reading both releases"):
             found = interface.compare(old.tree, new.tree, args)
-            near = near_patches.compare(old.tree.repo, old.commits, old.release, new.release)
+            near = near_patches.compare(old.tree.repo, old.commits, old.release, new.release, found)
         notes = [
             f"{side.name} is compared with {console.count(len(side.commits), 'patch')}."
             if side.commits

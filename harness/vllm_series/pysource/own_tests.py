@@ -159,7 +159,8 @@ def _exactly(paths: Sequence[str]) -> list[str]:
 def _importers(tree: _Tree, name: str, package: PurePosixPath) -> list[str]:
     """Return the modules that can import `name` from `package`: those in it, or that name it."""
     named = tree.mentioning([name], [_ALL_MODULES])
-    outside = tree.mentioning([package.name], _exactly(named))
+    ways = [f"{package.name}.{name}", f"{package.name} import"]
+    outside = tree.mentioning(ways, _exactly(named))
     return [module for module in named if module.startswith(f"{package}/") or module in outside]
 
 

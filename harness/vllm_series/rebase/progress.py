@@ -13,13 +13,13 @@ from vllm_series.rebase.verdict import Outcome, PatchVerdict
 from vllm_series.system import formats, hints
 from vllm_series.system.git import Git
 
-FORMAT: Final = 3
+FORMAT: Final = 4
 
 _FILE_NAME = "progress.json"
 
 
 class Progress(msgspec.Struct):
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     verdicts: list[PatchVerdict]
     head: str
     done: int = 0

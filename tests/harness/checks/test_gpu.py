@@ -18,7 +18,7 @@ from vllm_series.system import files
 from vllm_series.system.errors import UsageError
 from world import ROOT, write
 
-OLD, NEW = (Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.35.0"))
+OLD, NEW = (Pin.load(ROOT / "patches" / name) for name in ("0.6.6.post1", "0.36.0"))
 H100 = ("H100", "595.1", "9.0", 79, 80)
 T4 = ("T4", "595.1", "7.5", 15, 15)
 ENGINE_TEST = """

@@ -43,7 +43,7 @@ def own(real_downloads, serving, tmp_path, monkeypatch):
     """The options that name the tasks and their data."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
-    write(serving.pin, {"eval.lock": (ROOT / "patches/0.35.0/eval.lock").read_text()})
+    write(serving.pin, {"eval.lock": (ROOT / "patches/0.36.0/eval.lock").read_text()})
     rows = "".join(json.dumps({"text": f"Text {number}"}) + "\n" for number in range(150))
     tasks = {"tasks/choices.yaml": CHOICES, "tasks/texts.yaml": WHOLE_TEXTS}
     write(tmp_path, {**tasks, "data/choices/test.jsonl": rows})

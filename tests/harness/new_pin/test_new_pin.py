@@ -1,12 +1,25 @@
 import os
 import shutil
 import subprocess
+import sys
 import tomllib
 
 import pytest
 
 from vllm_series.pins import project
-from world import GENERATED, RELEASE, ROOT, World, make_sdist, upstream_clone, write
+from vllm_series.pins.pin import Pin
+from world import (
+    GENERATED,
+    LIMITS,
+    RELEASE,
+    ROOT,
+    World,
+    commit,
+    git,
+    make_sdist,
+    upstream_clone,
+    write,
+)
 
 
 def settings(world, name):
@@ -18,8 +31,8 @@ def test_init_takes_an_sdist_and_leaves_out_what_upstreams_wheel_does(world, tmp
     files = {"requirements/cuda.txt": "pluggy\nhuge-cubin==1\n", "setup.py": 'skip("huge-cubin")'}
     sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", RELEASE | GENERATED | files)
     said = world.ok("init", "--version", sdist)
-    assert "Without a GPU you can still:" in said
-    assert max(line.count("`") for line in said.splitlines()) == 2, "one command a line"
+    assert "Without a GPU" not in said
+    assert "cpu" in Pin.load(world.root / "patches/2.0").config.backends
     assert settings(world, "2.0")["environments"]["cuda"]["exclude"] == ["huge-cubin"]
     assert [path.name for path in world.root.glob("patches/2.0/*")] == ["upstream.toml"]
     assert "with 0 patches" in world.ok("apply", "--pin", "2.0")
@@ -43,8 +56,8 @@ def test_an_init_that_fails_leaves_nothing(world, tmp_path, content):
 def test_a_shipped_release_brings_its_backends_and_not_its_series(series, tmp_path, command):
     series.ok(*command, make_sdist(tmp_path / "vllm-0.35.0.tar.gz", RELEASE))
     made = settings(series, "0.35.0")
-    assert made["backends"]["cpu"]["recipe"] == "cpu-sources" and "gate" not in made
-    assert (series.root / "patches/0.35.0/standalone_cpu.py").exists()
+    backends = Pin.load(series.root / "patches/0.35.0").config.backends
+    assert backends.keys() == {"cpu", "cuda", "cuda-source"} and "gate" not in made
     assert not {"perf", "rfcs"} & made.keys() and not list(series.root.glob("patches/*/rfc.md"))
     assert "with_stand_ins" not in made["unit"]
     assert set(made["live"]["cases"]) <= {"test_smoke.py"}
@@ -77,29 +90,40 @@ def test_rebase_takes_a_linters_version_from_pre_commit(tmp_path, rev):
     assert settings(world, "2.0")["environments"]["cpu"]["packages"] == ["ruff==0.2.0"]
 
 
-def test_the_pipeline_reports_once_for_each_release(tmp_path):
-    scripts = {
-        "series": """case "$*" in *--json*) printf '{"to": "%s"}' $RELEASE;; esac; exit 1""",
-        "gh": 'if [ "$2" = list ]; then cat issues; else echo "$4" >>issues; fi',
+@pytest.mark.parametrize(("limit", "opens"), [("16", "pr"), ("32", "issue")])
+def test_the_pipeline_opens_one_pull_request_or_one_issue(series, tmp_path, limit, opens):
+    gh = f"""#!/bin/sh
+if [ "$2" = list ]; then cat {tmp_path}/titles; exit; fi
+echo "$4" >>{tmp_path}/titles; echo "$1" >>{tmp_path}/opened; cat >{tmp_path}/body
+"""
+    wrapper = f'#!/bin/sh\nexec {sys.executable} -m vllm_series "$@" --root .\n'
+    write(tmp_path, {"titles": "", "bin/gh": gh, "bin/series": wrapper})
+    for script in tmp_path.glob("bin/*"):
+        script.chmod(0o755)
+    git(tmp_path, "init", "-q", "--bare", "origin")
+    git(series.root, "init", "-q")
+    git(series.root, "remote", "add", "origin", tmp_path / "origin")
+    commit(series.root, "Start", {".gitignore": "/work\n"})
+    files = RELEASE | GENERATED | {"vllm/limits.py": "import os\n" + LIMITS.replace("16", limit)}
+    env = os.environ | {
+        "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "harness"),
+        "VLLM_SERIES": "series",
+        "TO": str(make_sdist(tmp_path / "vllm-2.0.tar.gz", files)),
     }
-    write(
-        tmp_path, {"issues": "", **{name: f"#!/bin/sh\n{text}\n" for name, text in scripts.items()}}
-    )
-    for name in scripts:
-        (tmp_path / name).chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "VLLM_SERIES": "series", "PIN": "1.0"}
-    for release in ("2.0", "2.0", "2.0.1"):
-        subprocess.run(
-            [ROOT / "ci/report-release"], cwd=tmp_path, env=env | {"RELEASE": release}, check=True
-        )
-    assert (tmp_path / "issues").read_text() == "Series 1.0 on vLLM 2.0\nSeries 1.0 on vLLM 2.0.1\n"
+    for _ in range(2):
+        subprocess.run([ROOT / "ci/move-to-release"], cwd=series.root, env=env, check=True)
+    assert (tmp_path / "opened").read_text().split() == [opens]
+    assert ("conflict: vllm/limits.py" in (tmp_path / "body").read_text()) == (opens == "issue")
+    pushed = git(tmp_path / "origin", "ls-tree", "-r", "--name-only", "vllm-2.0", check=False)
+    assert ("patches/1.0/series.toml" in pushed) == (opens == "pr")
 
 
 def test_a_pin_of_the_users_in_a_clone_is_not_taken_for_a_shipped_one(world, monkeypatch):
     shutil.copy(ROOT / "patches/defaults.toml", world.root / "patches")
-    shutil.copytree(ROOT / "patches/0.35.0", world.root / "patches/0.35.0")
+    shutil.copytree(ROOT / "patches/0.6.6.post1", world.root / "patches/0.6.6.post1")
     monkeypatch.setattr(project, "SHIPPED", world.root)
-    assert project.shipped_pin("0.35.0") and not project.shipped_pin("1.0")
+    assert project.shipped_pin("0.6.6.post1") and not project.shipped_pin("1.0")
 
 
 def test_rebase_keeps_the_build_tools_and_the_comments(tmp_path):

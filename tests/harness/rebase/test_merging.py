@@ -1,6 +1,5 @@
 """The merge of one text: what it resolves, and above all what it leaves to a person."""
 
-import random
 from textwrap import dedent
 
 import pytest
@@ -70,24 +69,6 @@ def method(name):
             after("    Third,", "    extra,\n    more,"),
         ),
         (
-            ("height = 2", "height = 20"),
-            ("depth = 3", "depth = 30"),
-            Cause.NEIGHBOURS,
-            ("2\n        depth = 3", "20\n        depth = 30"),
-        ),
-        (
-            after("            width=width,", "            height=height,"),
-            after("            width=width,", "            depth=depth,"),
-            Cause.NEIGHBOURS,
-            after("width=width,", "            depth=depth,\n            height=height,"),
-        ),
-        (
-            after("    size: int = 1", method("mine")),
-            after("    size: int = 1", method("theirs")),
-            Cause.NEIGHBOURS,
-            after("    size: int = 1", f"{method('theirs')}\n{method('mine')}"),
-        ),
-        (
             ("'cm'", "'mm'"),
             (",\n                        unit='cm'", ', unit="cm"'),
             Cause.REFORMATTED,
@@ -102,6 +83,11 @@ def test_a_dull_conflict_is_merged(mine, theirs, cause, expected):
 
 
 DOUBTFUL = {
+    "neighbouring lines": (("height = 2", "height = 20"), ("depth = 3", "depth = 30")),
+    "two fields at one place": (
+        after("    size: int = 1", "    mine: int = 2"),
+        after("    size: int = 1", "    theirs: int = 2"),
+    ),
     "the same line": (("height = 2", "height = 20"), ("height = 2", "height = 4")),
     "statements at one place": (
         after("depth = 3", "        a()"),
@@ -144,23 +130,8 @@ def test_a_doubtful_conflict_is_left(name):
     assert texts.conflicts and texts.merged() is None
 
 
-def test_outside_python_only_reworded_lines_and_prose_are_merged():
-    old = "one\ntwo\nthree\n"
-    reworded = ("one", "ONE"), ("two", "TWO")
-    added = after("one", "mine"), after("one", "theirs")
-    assert three_way(*reworded, old, "x.cu").merged().text == "ONE\nTWO\nthree\n"
-    assert three_way(*added, old, "x.cu").merged() is None
-    assert three_way(*added, old, "x.md").merged().text == "one\ntheirs\nmine\ntwo\nthree\n"
-
-
-def test_edits_of_different_lines_all_arrive():
-    rng = random.Random(26)
-    for _ in range(25):
-        owners = rng.choices(("old", "mine", "theirs"), k=8)
-
-        def text(*sides, owners=owners):
-            lines = (f"v{n} = {who if who in sides else 'old'!r}\n" for n, who in enumerate(owners))
-            return Code("".join(lines))
-
-        merged = ThreeWay("x.py", text(), text("mine"), text("theirs")).merged()
-        assert merged == text("mine", "theirs")
+@pytest.mark.parametrize("path", ["x.cu", "x.md"])
+def test_outside_python_only_the_same_change_is_merged(path):
+    old, mine = "one\ntwo\nthree\n", ("one", "ONE")
+    assert three_way(mine, mine, old, path).merged().text == "ONE\ntwo\nthree\n"
+    assert three_way(mine, ("two", "TWO"), old, path).merged() is None

@@ -37,17 +37,23 @@ def carried(world, path, pin="2.0"):
     return (world.root / "work" / pin / "vllm" / path).read_text()
 
 
-def test_a_neighbouring_edit_is_merged_only_when_asked_and_is_shown(lowered, release):
-    to = release({"vllm/limits.py": NEXT_LINE})
-    (patch,) = preview(lowered, to)
+def test_a_neighbouring_edit_is_explained_and_left(lowered, release):
+    (patch,) = preview(lowered, release({"vllm/limits.py": NEXT_LINE}), "--merge")
     (why,) = patch["conflicts"]
     assert (patch["verdict"], why["cause"], why["lines"]) == ("conflict", "neighbouring lines", 2)
     assert why["functions"] == ["chat_limit"] and "+    third = 33" in why["upstream_change"]
 
-    output = lowered.ok("rebase", "--to", to, "--merge")
+
+def test_imports_are_merged_only_when_asked_and_are_shown(world, release):
+    world.commit("Ask", {"vllm/limits.py": "import os\n" + LIMITS.replace("16", "os.cpu_count()")})
+    world.ok("export")
+    to = release({"vllm/limits.py": "import sys\n" + LIMITS})
+    assert preview(world, to)[0]["verdict"] == "conflict"
+    output = world.ok("rebase", "--to", to, "--merge")
     assert "merged: vllm/limits.py" in output
-    assert "third = 33" in output.partition("Review the merge of patch 1")[2]
-    assert carried(lowered, "vllm/limits.py") == NEXT_LINE.replace("16", "8")
+    assert "import os" in output.partition("Review the merge of patch 1")[2]
+    expected = "import os\nimport sys\n" + LIMITS.replace("16", "os.cpu_count()")
+    assert carried(world, "vllm/limits.py") == expected
 
 
 @pytest.mark.parametrize(
@@ -60,16 +66,15 @@ def test_a_real_conflict_stays_and_says_why(lowered, release, files, cause):
 
 
 @pytest.mark.parametrize("left_behind", ["OTHER = 1\n", None])
-def test_a_change_follows_its_function_with_the_import_that_it_needs(world, release, left_behind):
-    world.commit("Ask", {"vllm/limits.py": "import os\n" + LIMITS.replace("16", "os.cpu_count()")})
-    world.ok("export")
-    there = f"import sys\n\n{FILLER}\n\n"
-    to = release({"vllm/limits.py": left_behind, "vllm/moved.py": there + LIMITS})
-    (why,) = preview(world, to)[0]["conflicts"]
-    assert (why["cause"], why["moved_to"]) == ("moved", ["vllm/moved.py"])
-    world.ok("rebase", "--to", to, "--merge")
-    expected = "import os\n" + there + LIMITS.replace("16", "os.cpu_count()")
-    assert carried(world, "vllm/moved.py") == expected
+def test_a_function_that_moved_is_pointed_at_and_not_followed(lowered, release, left_behind):
+    to = release({"vllm/limits.py": left_behind, "vllm/moved.py": f"{FILLER}\n\n{LIMITS}"})
+    (patch,) = preview(lowered, to, "--merge")
+    (why,) = patch["conflicts"]
+    assert (patch["verdict"], why["cause"], why["moved_to"]) == (
+        "conflict",
+        "moved",
+        ["vllm/moved.py"],
+    )
 
 
 def test_a_function_with_two_new_homes_is_not_followed(lowered, release):
@@ -79,15 +84,46 @@ def test_a_function_with_two_new_homes_is_not_followed(lowered, release):
 
 
 def test_a_merge_that_does_not_hold_together_is_not_kept(world, release):
-    world.commit("Use it", {"vllm/limits.py": LIMITS.replace("16", "first")})
+    ours = "import os\n" + LIMITS.replace("return limit", "return first or os.sep")
+    world.commit("Use it", {"vllm/limits.py": ours})
     world.ok("export")
-    assert (
-        preview(world, release({"vllm/limits.py": NEXT_LINE}), "--merge")[0]["verdict"] == "merged"
-    )
-    to = release({"vllm/limits.py": NEXT_LINE.replace("first", "zeroth")})
+    theirs = "import sys\n" + LIMITS
+    assert preview(world, release({"vllm/limits.py": theirs}), "--merge")[0]["verdict"] == "merged"
+    to = release({"vllm/limits.py": theirs.replace("first", "zeroth")})
     output = world.refused("rebase", "--to", to, "--merge")
     assert "conflict: vllm/limits.py" in output and "Its merge was not kept" in output
     assert "<<<<<<<" in (world.work / "rebase/2.0/vllm/vllm/limits.py").read_text()
+
+
+def resolve(world, files):
+    write(repo := world.work / "rebase/2.0/vllm", files)
+    git(repo, "add", "--all")
+    git(repo, "-c", "core.editor=true", "cherry-pick", "--continue")
+
+
+def test_the_resolution_of_a_rebase_that_was_given_up_is_forgotten(lowered, release):
+    lowered.commit("Second", {"DCO": "Ours\n"})
+    lowered.ok("export")
+    command = ("rebase", "--to", release({"vllm/limits.py": SAME_LINE, "DCO": "Theirs\n"}))
+    lowered.refused(*command)
+    resolve(lowered, {"vllm/limits.py": LIMITS.replace("16", "-1")})
+    assert "conflicts in DCO" in lowered.refused(*command)
+    lowered.ok(*command, "--abort")
+    assert preview(lowered, command[2], "--merge")[0]["verdict"] == "conflict"
+
+
+def test_a_resolution_is_not_put_into_a_look_alike(lowered, release):
+    def api(*names):
+        return "\n\n".join(LIMITS.replace("chat_limit", name) for name in names)
+
+    command = ("rebase", "--to", release({"vllm/limits.py": SAME_LINE, "vllm/api.py": api("chat")}))
+    lowered.refused(*command)
+    resolve(lowered, {"vllm/limits.py": LIMITS, "vllm/api.py": api("chat").replace("16", "8")})
+    lowered.ok(*command)
+    assert preview(lowered, command[2], "--merge")[0]["verdict"] == "merged"
+    later = api("chat").replace("fourth = 4", "fourth = 44") + "\n\n" + api("completion")
+    to = release({"vllm/limits.py": SAME_LINE, "vllm/api.py": later})
+    assert preview(lowered, to, "--merge")[0]["verdict"] == "conflict"
 
 
 def test_a_resolution_is_reused_whole_for_the_same_conflict_only(lowered, release):

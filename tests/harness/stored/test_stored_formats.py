@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 RELEASED = Path(__file__).with_name("released")
 SECOND = RELEASED / "46ac3a7"
+THIRD = RELEASED / "0df6566"
 EACH_RELEASE = pytest.mark.parametrize("folder", [RELEASED, SECOND], ids=["1d32f0f", "46ac3a7"])
 
 
@@ -39,7 +40,7 @@ def assert_holds(loaded, stored):
 
 
 @pytest.mark.parametrize("name", ["0.6.6.post1", "0.35.0"])
-@EACH_RELEASE
+@pytest.mark.parametrize("folder", [RELEASED, SECOND, THIRD], ids=lambda folder: folder.name)
 def test_upstream_toml(name, folder):
     pin = Pin.load(folder / "pins" / name)
     assert_holds(msgspec.to_builtins(pin.config), tomllib.loads(pin.file.read_text()))
@@ -51,9 +52,10 @@ def test_thresholds():
     assert_holds(msgspec.to_builtins(thresholds.load(path)), tomllib.loads(path.read_text()))
 
 
-def test_defaults():
-    stored = tomllib.loads((SECOND / "defaults.toml").read_text())
-    assert_holds(msgspec.to_builtins(defaults.load(SECOND)), stored)
+@pytest.mark.parametrize("folder", [SECOND, THIRD], ids=lambda folder: folder.name)
+def test_defaults(folder):
+    stored = tomllib.loads((folder / "defaults.toml").read_text())
+    assert_holds(msgspec.to_builtins(defaults.load(folder)), stored)
 
 
 @EACH_RELEASE
@@ -133,3 +135,18 @@ def test_an_overlay_that_the_second_release_installed_is_replaced_and_removed(re
     for command in ("install", "verify", "uninstall"):
         assert target.run(overlay, command)[0] == 0
     assert target.files() == before
+
+
+def test_a_rebase_that_the_third_release_stopped_and_a_resolution_that_it_saved(released, tmp_path):
+    files = RELEASE | GENERATED | {"vllm/limits.py": LIMITS.replace("16", "32")}
+    sdist = make_sdist(tmp_path / "vllm-2.0.tar.gz", files)
+    released.refused("rebase", "--to", sdist)
+    folder = released.work / "rebase/2.0"
+    stored = json.loads((THIRD / "progress.json").read_text()) | {"to": str(sdist), "settings": ""}
+    write(folder, {"progress.json": json.dumps(stored)})
+    git(folder / "vllm", "cherry-pick", "--skip")
+    assert "with 1 patch" in released.ok("rebase", "--to", sdist)
+
+    shutil.copytree(THIRD / "resolutions", released.root / "work/.resolutions/1")
+    released.ok("rebase", "--to", sdist, "--merge", "--name", "again")
+    assert "+    limit = 9" in next(released.root.glob("patches/again/0001*")).read_text()

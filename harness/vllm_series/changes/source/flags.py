@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from vllm_series.changes.change import Change, How, Kind
 from vllm_series.changes.source.setting import Setting
@@ -84,7 +85,7 @@ def of(tree: Tree) -> dict[str, Setting]:
 def _given(args: Sequence[str]) -> dict[str, str]:
     """Return each flag among a server's arguments, with its value."""
     found = {}
-    for word, following in zip(args, [*args[1:], ""], strict=True):
+    for word, following in pairwise([*args, ""]):
         if word.startswith("-") and not word.lstrip("-")[:1].isdigit():
             flag, equals, value = word.partition("=")
             found[flag.partition(".")[0].replace("_", "-")] = value if equals else following

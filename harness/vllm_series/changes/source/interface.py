@@ -46,7 +46,7 @@ def _variables(old: Tree, new: Tree) -> list[Change]:
 
 def _metrics(tree: Tree) -> dict[str, Setting]:
     """A counter is exported with `_total`, whether or not its source says so."""
-    lines = tree.grep(r"""^[^#]*?["']\Kvllm:[a-z0-9_:]*[a-z0-9](?=["'])""", "-o")
+    lines = tree.grep(r"""^[^#]*?["']\Kvllm:(?!:)[a-z0-9_:]*[a-z0-9](?=["'])""", "-o")
     found = (line.partition(".py:") for line in lines)
     names = (name for path, _, name in found if not re.search(r"bench|/reader$", path))
     return {name.removesuffix("_total"): Setting() for name in names}

@@ -25,6 +25,8 @@ from vllm_series.system.git import Commit, Git
 # A name that more files define or call than this says nothing about one function.
 _MOST_DEFINERS = 6
 _MOST_CALLERS = 15
+# A word whose weight is above this is one of the series' own.
+_TELLING = 1
 _EVERYDAY = {*dir(builtins), *dir(str), *dir(list), *dir(dict), *keyword.kwlist, "self", "cls"}
 
 # A function, by its file and its name, as in "Class.method".
@@ -51,6 +53,8 @@ class _Series:
     edits: dict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
     calls: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     words: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    # The functions that it adds.
+    defines: set[Place] = field(default_factory=set)
     # How many of its new lines have each word.
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -58,8 +62,11 @@ class _Series:
         parent = commit.parents[0]
         for path in filter(source.in_package, repo.changed(parent, commit.id)):
             old, new = repo.read(parent, path), repo.read(commit.id, path)
+            had = functions.by_name(source.parse(old))
             for name in functions.changed(old, new):
                 self.edits[path, name].add(number)
+                if name not in had:
+                    self.defines.add((path, name))
             added = source.changed_lines(repo, parent, commit.id, path)[1]
             for node in ast.walk(source.parse(new)):
                 if getattr(node, "lineno", 0) not in added:
@@ -87,7 +94,9 @@ class _Comparison:
     @cached_property
     def _watched(self) -> dict[Place, tuple[str, set[int]]]:
         """The release's functions that the series edits or calls, with the patches that do."""
-        called = self._definers(self.old, self.series.calls.keys() - _EVERYDAY)
+        # What the series defines itself is not upstream's function of the same name.
+        own = {name.rpartition(".")[2] for path, name in self.series.defines}
+        called = self._definers(self.old, self.series.calls.keys() - _EVERYDAY - own)
         places = {n: paths for n, paths in called.items() if len(paths) <= _MOST_DEFINERS}
         self.old.load([path for paths in places.values() for path in paths])
         folders = {path.rpartition("/")[0] for path, _ in self.series.edits}
@@ -98,7 +107,8 @@ class _Comparison:
                     for name in functions.by_name(self.old.module(path)):
                         if name.rpartition(".")[2] == short:
                             found[path, name] = ("call", self.series.calls[short])
-        return found | {place: ("edit", by) for place, by in self.series.edits.items()}
+        edits = self.series.edits.items()
+        return found | {at: ("edit", by) for at, by in edits if at not in self.series.defines}
 
     @cached_property
     def _pairs(self) -> dict[Place, tuple[Function, Function | None]]:
@@ -142,7 +152,7 @@ class _Comparison:
         spread = Counter(
             line.rpartition(":")[2] for line in set(self.old.grep(rf"\b{_any_of(words)}\b", "-o"))
         )
-        return {w: math.log1p(self.series.counts[w] / math.sqrt(1 + spread[w])) for w in words}
+        return {w: math.log1p(10 * self.series.counts[w] / (5 + spread[w])) for w in words}
 
     def _weight(self, words: set[str]) -> float:
         return round(sum(sorted((self._specific.get(w, 0) for w in words), reverse=True)[:3]), 2)
@@ -176,6 +186,21 @@ class _Comparison:
                 patches=sorted(patches),
                 weight=weight,
             )
+
+    def fields(self, offered: Iterable[Change]) -> Iterator[Change]:
+        """A field that the series handles on one route may be new on another, and unhandled."""
+        for one in offered:
+            word = one.name.rpartition(".")[2]
+            is_new = one.kind is Kind.FIELD and one.change is How.ADDED
+            if is_new and "Request." in one.name and self._specific.get(word, 0) > _TELLING:
+                yield Change(
+                    Kind.CODE,
+                    one.name,
+                    How.ADDED,
+                    f"It is a new request field, and the patches handle {word} elsewhere.",
+                    patches=sorted(self.series.words[word]),
+                    weight=6 + self._specific[word],
+                )
 
     def variables(self) -> Iterator[Change]:
         before, after = (interface.variable_getters(tree) for tree in (self.old, self.new))
@@ -231,11 +256,19 @@ class _Comparison:
                     )
 
 
-def compare(repo: Git, commits: Sequence[Commit], old: Tree, new: Tree) -> list[Change]:
-    """`commits` are the series, in `repo`. `old` and `new` are the two unpatched releases."""
+def compare(
+    repo: Git, commits: Sequence[Commit], old: Tree, new: Tree, offered: Iterable[Change]
+) -> list[Change]:
+    """`commits` are the series, in `repo`. `old` and `new` are the two unpatched releases.
+
+    `offered` are the changes in what those offer.
+    """
+    if not commits:
+        return []
     series = _Series()
     for number, commit in enumerate(commits, start=1):
         series.add(repo, number, commit)
     comparison = _Comparison(series, old, new)
-    found = (*comparison.variables(), *comparison.functions(), *comparison.callers())
-    return list({one.key: one for one in found}.values()) if commits else []
+    found = [*comparison.variables(), *comparison.fields(offered)]
+    found += [*comparison.functions(), *comparison.callers()]
+    return list({one.key: one for one in found}.values())
