@@ -141,7 +141,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--series-results")
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_configure(config: pytest.Config) -> None:
-    if not config.pluginmanager.has_plugin("dsession"):  # xdist's controller runs no test.
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    # xdist's controller runs no test, so it would see no failure. It is known only by now.
+    if not config.pluginmanager.has_plugin("dsession"):
         config.pluginmanager.register(Recorder(config.getoption("series_results")))
