@@ -63,7 +63,7 @@ def test_upstream_toml_as_an_editor_saved_it(world, encoding):
     ("old", "new", "reason"),
     [
         ("[environments.cpu]", '[environments.cpu]\nexclude_newer = "15/01/2025"', "exclude_newer"),
-        ("format = 2", "format = 3", "Upgrade vllm-series"),
+        ("format = 2", "format = 4", "Upgrade vllm-series"),
         ("local_paths", "local_path", "unknown field `local_path`"),
         ('version = "1.0"', "version = 1.0", "`version`"),
         ("[environments.cpu]", "", "needs [environments.cpu]"),

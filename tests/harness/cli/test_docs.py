@@ -19,7 +19,7 @@ def rows():
 def listed(command):
     cell = rows()[command]
     names = set(re.findall(r"`([A-Z_]+)[`=]", cell))
-    if like := re.search(r"Those of `(\S+)`, less `(\w+)`(?: and `(\w+)`)?", cell):
+    if like := re.search(r"Those of `(\S+)`(?:, less `(\w+)`(?: and `(\w+)`)?)?", cell):
         return (names | listed(like[1])) - {like[2], like[3]}
     return names
 

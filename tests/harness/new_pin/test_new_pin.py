@@ -97,7 +97,7 @@ if [ "$2" = list ]; then cat {tmp_path}/titles; exit; fi
 echo "$4" >>{tmp_path}/titles; echo "$1" >>{tmp_path}/opened; cat >{tmp_path}/body
 """
     wrapper = f'#!/bin/sh\nexec {sys.executable} -m vllm_series "$@" --root .\n'
-    write(tmp_path, {"titles": "", "bin/gh": gh, "bin/series": wrapper})
+    write(tmp_path, {"titles": "", "bin/gh": gh, "bin/harness": wrapper})
     for script in tmp_path.glob("bin/*"):
         script.chmod(0o755)
     git(tmp_path, "init", "-q", "--bare", "origin")
@@ -108,7 +108,7 @@ echo "$4" >>{tmp_path}/titles; echo "$1" >>{tmp_path}/opened; cat >{tmp_path}/bo
     env = os.environ | {
         "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT / "harness"),
-        "VLLM_SERIES": "series",
+        "VLLM_SERIES": "harness",
         "TO": str(make_sdist(tmp_path / "vllm-2.0.tar.gz", files)),
     }
     for _ in range(2):

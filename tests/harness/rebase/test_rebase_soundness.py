@@ -88,8 +88,17 @@ def test_an_attribute_of_an_untyped_object_that_the_release_removed(world, relea
     assert "broken: vllm/reader.py" in output and "some_field" in output
 
 
-def test_a_conflict_with_the_same_change_upstream_is_already_upstream(dependent, release):
+def test_a_conflict_with_nearly_the_same_change_upstream_says_so(dependent, release):
+    advice = "drop the patch"
+    assert advice not in dependent.refused("rebase", "--dry-run", "--to", release(CONFLICTING))
     same = LIMITS.replace("16", "8") + HELPER.replace("():", "():\n    # Theirs.")
+    to = release({"vllm/limits.py": same})
+    assert preview(dependent, to)[0].items() >= {("verdict", "conflict"), ("upstream_share", 1)}
+    assert advice in dependent.refused("rebase", "--dry-run", "--to", to)
+
+
+def test_the_same_change_beside_another_of_upstreams_is_already_upstream(dependent, release):
+    same = LIMITS.replace("16", "8").replace("third = 3", "third = 33") + HELPER
     assert verdicts(dependent, release({"vllm/limits.py": same}))[0][0] == "already upstream"
     other = same.replace("return 1", "return 2")
     assert verdicts(dependent, release({"vllm/limits.py": other}))[0][0] == "conflict"

@@ -23,6 +23,7 @@ class Pins:
     def amend_limit(self, old, new):
         text = (self.leader / "vllm/limits.py").read_text().replace(old, new)
         commit(self.leader, "fixup! [Frontend] Lower the limit", {"vllm/limits.py": text})
+        git(self.leader, "-c", "core.editor=true", "rebase", "-i", "--autosquash", "base")
 
     def follower_has(self, path):
         self.world.fresh()
@@ -45,7 +46,7 @@ def test_a_follower_stores_no_patch_and_applies_as_before(series, tmp_path):
 
     series.ok("export", "--to", tmp_path / "copy")
     assert {path.name: path.read_bytes() for path in tmp_path.glob("copy/*.patch")} == whole
-    series.ok("apply", "--patches", tmp_path / "copy")
+    series.ok("apply", "--pin", "copy", "--patches", tmp_path / "copy")
 
 
 def test_latest_is_the_newest_pin(pins):
@@ -69,9 +70,8 @@ def test_a_patch_that_the_leader_drops_goes(pins):
 def test_a_change_that_does_not_carry_is_named_until_it_is_dealt_with(pins):
     world = pins.world
     pins.amend_limit("import os", "import sys")
-    assert "1.0 lacks the latest change to the patch lower-the-limit" in world.refused(
-        "export", "--pin", "2.0"
-    )
+    output = world.refused("export", "--pin", "2.0")
+    assert "1.0 lacks the latest change to the patch lower-the-limit" in output
     assert "+import sys" in next(world.root.glob("patches/2.0/0001*")).read_text()
     assert pins.follower_has("vllm/limits.py") == LIMITS.replace("16", "8")
     assert "lacks the latest change" in world.ok("status")
@@ -90,11 +90,13 @@ def test_a_followers_own_patch_is_stored_for_it_alone_and_survives(pins):
     assert pins.follower_has("vllm/old.py") and "= 7" in pins.follower_has("vllm/limits.py")
 
 
-def test_a_leaders_file_that_is_edited_by_hand_is_not_taken_silently(pins):
+def test_a_leaders_files_that_came_without_the_followers_are_not_taken_silently(pins):
     world = pins.world
-    world.replace(next(world.root.glob("patches/2.0/0001*")), "+    limit = 8", "+    limit = 9")
+    record = (world.pin / "series.toml").read_bytes()
+    pins.amend_limit("limit = 8", "limit = 9")
+    world.ok("export", "--pin", "2.0")
+    (world.pin / "series.toml").write_bytes(record)
     assert "no longer give the tree" in world.refused("apply", "--force")
-    world.ok("apply", "--pin", "2.0")
     world.ok("export", "--pin", "2.0")
     assert "limit = 9" in pins.follower_has("vllm/limits.py")
 

@@ -101,7 +101,9 @@ def sync(checkout: Checkout) -> list[str]:
     if not checkout.series_changed():
         return work
     target = applied(checkout.git, project)
-    if not work:
+    if work and target.tip == checkout.synced.tip:  # The same series is stored in another way.
+        checkout.record(target)
+    elif not work:
         switch(checkout, target, target.tip, force=False, start=checkout.synced.tip)
     elif _holds_same_commits(checkout, target):  # As after an export that was cut short.
         adopt(checkout, target)

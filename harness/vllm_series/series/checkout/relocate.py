@@ -77,7 +77,7 @@ class Layouts:
             elif homes:
                 text = self.repo.read(commit.id, path) or b""
                 scores = {h: max(self._likeness(text, n) for n in homes[h]) for h in sorted(homes)}
-                moved[path] = max(scores, key=scores.__getitem__)
+                moved[path] = max((score, len(homes[h]), h) for h, score in scores.items())[2]
         if not moved:
             return Relocated(commit, undecided=undecided)
         with files.temporary() as folder:
