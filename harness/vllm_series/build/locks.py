@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from vllm_series.build.uv import uv
@@ -86,6 +87,17 @@ def _with_versions(spec: Environment, tree: Path) -> list[str]:
     return [*spec.packages, *(line for line in asked if name_of(line) in bare)]
 
 
+def _as_tested(spec: Environment, tree: Path, wanted: list[str]) -> Iterator[str]:
+    """Yield upstream's tested versions, unless the series' own requirements rule one out."""
+    read_file = reader(tree)
+    for package, names in spec.as_tested.items():
+        text = "\n".join(filter(None, map(read_file, names)))
+        if found := re.search(rf"(?m)^{re.escape(package)}==([\w.]+)", text):
+            asked = (Requirement(line) for line in wanted if name_of(line) == package)
+            if all(not one.url and found[1] in one.specifier for one in asked):
+                yield found[0]
+
+
 def resolve(pin: Pin, name: str, tree: Path) -> str:
     """Return the text of a lock file: versions and hashes, and no index's address."""
     spec = pin.environment(name)
@@ -95,7 +107,7 @@ def resolve(pin: Pin, name: str, tree: Path) -> str:
     )
     try:
         wanted = [line for file in spec.files for line in requirements(file, reader(tree))]
-        packages = _with_versions(spec, tree)
+        packages = [*_with_versions(spec, tree), *_as_tested(spec, tree, wanted)]
     except SeriesError as error:
         raise SeriesError(str(error), hint) from None
     with (

@@ -46,6 +46,8 @@ class Environment(Strict, frozen=True):
     packages: list[str] = []
     # A requirement file of the tree, from which those of `packages` with no version take theirs.
     versions_from: str = ""
+    # For a package: files of the tree that may have the version with which upstream tests it.
+    as_tested: dict[str, list[str]] = {}
     exclude_newer: Day | None = None
     disk_gib: float = 1
     exclude: list[str] = []
