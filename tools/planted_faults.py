@@ -29,7 +29,7 @@ FAULTS = [
         "engine/report/results.py",
         "- {Status.SKIPPED} == {Status.PASSED}",
         "- {Status.SKIPPED} <= {Status.PASSED}",
-        "test_a_gpu_step_in_which_nothing_could_run_is_no_pass",
+        "test_a_gpu_step_in_which_nothing_could_run_is_shown_as_not_run",
     ),
     (
         "engine/report/junit.py",
@@ -98,9 +98,9 @@ FAULTS = [
         "test_40_lost_and_60_gained_is_a_change_unless_the_release_does_that_too",
     ),
     (
-        "audit/run.py",
-        "if count.tokens > cap:",
-        "if count.tokens > cap + 1:",
+        "audit/asking.py",
+        "if count.tokens > question.allowed:",
+        "if count.tokens > question.allowed + 1:",
         "test_one_token_over_in_either_way_fails",
     ),
 ]

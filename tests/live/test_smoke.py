@@ -33,5 +33,6 @@ def test_chat_is_served(vllm):
 
 
 def test_a_prompt_longer_than_the_context_is_a_400(vllm):
-    with pytest.raises(openai.BadRequestError, match=str(CONTEXT)):
+    # Some releases name what is left of the context after max_tokens.
+    with pytest.raises(openai.BadRequestError, match=f"{CONTEXT}|{CONTEXT - 1}"):
         vllm.ask("completion", tokens(CONTEXT + 1), max_tokens=1)

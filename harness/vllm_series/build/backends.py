@@ -156,7 +156,8 @@ def _on_installed(pin: Pin, tree: Git, python: str) -> Runtime:
 
 def _testing(pin: Pin, backend: Backend, *, on_gpu: bool) -> Testing:
     # A CPU build may have a torch that can use a card. Its tests must not depend on the host's.
-    variables = backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "", **backend.test_env}
+    # vLLM would take an empty value to mean that Ray is about to give it a card.
+    variables = backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "-1", **backend.test_env}
     # A variable of the user's must not turn the default engine into another.
     unset = {name for engine in pin.config.live.all_engines.values() for name in engine.env}
     return Testing(variables, sorted(unset), _hiding(backend.test_without))

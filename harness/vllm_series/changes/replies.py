@@ -99,7 +99,8 @@ def _findings(question: ProbeRequest, old: Baseline, new: Baseline) -> Iterator[
 
 
 def differing(old: Baseline, new: Baseline) -> list[ProbeRequest]:
-    return [one for one in old.questions if any(_findings(one, old, new))]
+    asked = (one for one in old.questions if one.name in new.replies)
+    return [one for one in asked if any(_findings(one, old, new))]
 
 
 def unsteady(first: Baseline, again: Mapping[str, Flat]) -> set[str]:

@@ -104,8 +104,10 @@ class Comparison:
             before = self._baseline(without)
         if without:
             self.notes.append(f"The replies were compared without {', '.join(without)}.")
+        died = f"it now dies on {console.some(after.fatal)}"
+        fatal = [Change(Kind.REPLY, "the engine", How.CHANGED, died)] if after.fatal else []
         if not (questions := replies.differing(before, after)):
-            return []
+            return fatal
         firsts = {id(self.old): before, id(new): after}
 
         def unsteady(side: Built) -> set[str]:
@@ -116,7 +118,8 @@ class Comparison:
         if left_out := set[str]().union(*self._on_both(unsteady, new)):
             count = console.count(len(left_out), "probe")
             self.notes.append(f"{count} got other replies from one release's own two servers.")
-        return replies.compare(before, after, [q for q in questions if q.name not in left_out])
+        steady = [one for one in questions if one.name not in left_out]
+        return [*fatal, *replies.compare(before, after, steady)]
 
     def _gate(self, side: Built) -> GateServers:
         run = side.run

@@ -64,9 +64,11 @@ class Server:
             return True
         return False
 
-    def healthy(self) -> bool:
+    def healthy(self, seconds: float = 1) -> bool:
         try:
-            with closing(http.client.HTTPConnection(HOST, self.port, timeout=1)) as connection:
+            with closing(
+                http.client.HTTPConnection(HOST, self.port, timeout=seconds)
+            ) as connection:
                 connection.request("GET", "/health")
                 return connection.getresponse().status == http.HTTPStatus.OK
         except (OSError, http.client.HTTPException):

@@ -114,3 +114,18 @@ def test_the_probes_ask_a_card_for_exact_float32(tmp_path, eval_lock):
     with pipeline.begin(world.project, Options()) as listing:
         report = listing.run([api.step(str(world.model), [])], rehearsal=True)
     assert report.steps[-1].status == "passed"
+
+
+def test_a_probe_that_kills_the_release_is_skipped_and_the_rest_are_compared(tmp_path, eval_lock):
+    dying = SERVER.replace("import json", "import json, os").replace(
+        '        if self.path == "/tokenize":',
+        '        if request.get("temperature", 0) < 0:\n            os._exit(1)\n'
+        '        if self.path == "/tokenize":',
+    )
+    world = world_with(dying, tmp_path, eval_lock)
+    step = compare(world)
+    details = {case.id: case.detail for case in step.cases}
+    assert step.status == "passed"
+    assert "own engine dies" in details["completions: error: a negative temperature"]
+    world.plant('"finish_reason": "stop"', '"finish_reason": "length"', "Mistake")
+    assert compare(world).status == "failed"

@@ -198,7 +198,7 @@ def test_a_rehearsal_computes_in_the_dtype_that_a_card_would(with_gpu):
 def test_a_cpu_backends_tests_see_no_card_and_a_module_can_be_hidden(with_gpu):
     test = (
         "import os\nimport pytest\n\n\ndef test_alone():\n"
-        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == ''\n"
+        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'\n"
         "    with pytest.raises(ImportError):\n        import colorsys\n"
     )
     with_gpu.commit("Mine", {"tests/test_alone.py": test})

@@ -37,6 +37,7 @@ class ProbeClient:
         self.server = server
         self._at_once = at_once
         self._is_stuck = False
+        self._controls: dict[str, Flat] = {}
         limits = httpx.Limits(max_keepalive_connections=0)
         self._http = httpx.Client(
             base_url=server.url, timeout=_TIMEOUT_SECONDS, trust_env=False, limits=limits
@@ -93,3 +94,15 @@ class ProbeClient:
         self.server.require_alive()
         by_request = dict(zip(distinct, found, strict=True))
         return {one.name: by_request[repr((one.route, one.control))] for one in questions}
+
+    def is_alive(self) -> bool:
+        """A server whose engine has died takes a moment to exit."""
+        return self.server.healthy(_TIMEOUT_SECONDS)
+
+    def survived(self, question: ProbeRequest) -> tuple[Flat, Flat] | None:
+        """Return the replies to a question and to its control, or None if the engine died."""
+        key = repr((question.route, question.control))
+        reply = self._answer(question)
+        if key not in self._controls:
+            self._controls[key] = self._send(question, question.control)
+        return (reply, self._controls[key]) if self.is_alive() else None

@@ -1,7 +1,7 @@
 """Starting the servers whose replies are compared."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +12,21 @@ from vllm_series.build import gpu, models
 from vllm_series.build.runtime import Runtime
 from vllm_series.checks.replies import probes
 from vllm_series.checks.replies.asking import ProbeClient
-from vllm_series.checks.replies.probes import ProbeRequest
+from vllm_series.checks.replies.probes import ProbeRequest, Schema
 from vllm_series.checks.replies.replies import Flat
 from vllm_series.serving import server
 from vllm_series.system import files, slots
 
 _AT_ONCE = 40
+# Each probe that kills the release costs a start of its server.
+_MOST_FATAL = 8
 _FLOAT32 = "float32"
 # The weights may take this much of a server's memory. The rest is for its KV cache and its work.
 _SHARE_FOR_WEIGHTS = 0.8
+
+
+class _EngineDiedError(server.ServerError):
+    """The server started, and did not survive the probes."""
 
 
 def _memory_of(runtime: Runtime) -> float:
@@ -39,8 +45,11 @@ class Baseline(Struct):
     replies: dict[str, Flat]
     controls: dict[str, Flat]
     # The probes that fit none of its routes, and its request fields that no probe tests.
-    lacking: list[str]
-    unprobed: list[str]
+    lacking: list[str] = []
+    unprobed: list[str] = []
+    # Whether its engine survives only one request at a time, and the probes that kill it even so.
+    one_at_a_time: bool = False
+    fatal: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -60,12 +69,14 @@ class ApiServers:
         return [name for name in names if name == _FLOAT32 or not self.pooling]
 
     @contextmanager
-    def _asker(self, runtime: Runtime, features: Sequence[str], name: str) -> Iterator[ProbeClient]:
+    def _asker(
+        self, runtime: Runtime, features: Sequence[str], name: str, *, singly: bool = False
+    ) -> Iterator[ProbeClient]:
         data = probes.load()
         args = [*self.args, *data.server_args]
         args += [word for one in data.optional if one.feature in features for word in one.args]
         # In any other dtype, what else is in the batch can change a reply.
-        at_once = _AT_ONCE if runtime.dtype(args) == "float32" else 1
+        at_once = _AT_ONCE if runtime.dtype(args) == "float32" and not singly else 1
         # From Ampere on, Triton would otherwise multiply float32 with 10 bits of precision.
         exact = {"TRITON_F32_DEFAULT": "ieee"} if runtime.on_gpu or runtime.acts_as_card else {}
         with (
@@ -80,18 +91,39 @@ class ApiServers:
         with self._asker(release, features, f"unpatched-{len(features)}") as client:
             schema = client.schema(pooling=self.pooling)
             asked = asked or client.questions(schema, models.end_token(self.model))
-            found = Baseline(
-                features,
-                asked,
-                client.answers(asked),
-                client.controls(asked),
-                [] if self.pooling else probes.lacking(schema),
-                [] if self.pooling else probes.unprobed(schema),
-            )
-            # A server whose engine has died takes a moment to exit.
-            if features and not client.server.healthy():
-                raise server.ServerError("the server's engine died", client.server.log)
-            return found
+            with suppress(server.ServerError):
+                found = Baseline(features, asked, client.answers(asked), client.controls(asked))
+                if client.is_alive():
+                    return self._with_gaps(found, schema)
+            raise _EngineDiedError("the server's engine died", client.server.log)
+
+    def _with_gaps(self, found: Baseline, schema: Schema) -> Baseline:
+        if not self.pooling:
+            found.lacking, found.unprobed = probes.lacking(schema), probes.unprobed(schema)
+        return found
+
+    def _baseline_singly(
+        self, release: Runtime, features: list[str], asked: list[ProbeRequest] | None
+    ) -> Baseline:
+        """Ask one probe at a time, and leave out each that kills the engine."""
+        found = Baseline(features, [], {}, {}, one_at_a_time=True)
+        while True:
+            name = f"unpatched-{len(features)}-singly-{len(found.fatal)}"
+            with self._asker(release, features, name, singly=True) as client:
+                schema = client.schema(pooling=self.pooling)
+                asked = asked or client.questions(schema, models.end_token(self.model))
+                for one in asked[len(found.questions) + len(found.fatal) :]:
+                    if not (answered := client.survived(one)):
+                        found.fatal.append(one.name)
+                        break
+                    found.questions.append(one)
+                    found.replies[one.name], found.controls[one.name] = answered
+                else:
+                    return self._with_gaps(found, schema)
+                if len(found.fatal) > _MOST_FATAL:
+                    raise server.ServerError(
+                        "the release's own engine keeps dying", client.server.log
+                    )
 
     def baseline(self, release: Runtime, asked: list[ProbeRequest] | None = None) -> Baseline:
         """Ask the release, with as many of the optional features as it survives.
@@ -101,14 +133,18 @@ class ApiServers:
         features = self.features
         if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
             features = [name for name in features if name != _FLOAT32]
-        for count in range(len(features), 0, -1):
+        attempts = [(self._baseline_with, features[:n]) for n in range(len(features), -1, -1)]
+        for way, some in attempts:
             try:
-                return self._baseline_with(release, features[:count], asked)
-            except server.ServerError:
-                continue
-        return self._baseline_with(release, [], asked)
+                return way(release, some, asked)
+            except _EngineDiedError as error:
+                attempts.append((self._baseline_singly, some))
+                last: server.ServerError = error
+            except server.ServerError as error:
+                last = error
+        raise last
 
     def ask(self, runtime: Runtime, baseline: Baseline, name: str) -> dict[str, Flat]:
         """Ask another server just what the release was asked."""
-        with self._asker(runtime, baseline.features, name) as client:
+        with self._asker(runtime, baseline.features, name, singly=baseline.one_at_a_time) as client:
             return client.answers(baseline.questions)

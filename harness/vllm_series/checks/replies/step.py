@@ -152,6 +152,9 @@ class _Comparison:
         """Return a skip for each thing that could not be compared on this release."""
         dropped = [n for n in self.servers.features if n not in self.baseline.features]
         reasons = dict.fromkeys(dropped, "the release does not serve with it here")
+        reasons |= dict.fromkeys(self.baseline.fatal, "the release's own engine dies on it here")
+        if self.baseline.one_at_a_time:
+            reasons["requests in one batch"] = "the release's own engine dies on them here"
         reasons |= dict.fromkeys(self.baseline.lacking, "the release has no such route or field")
         reasons |= dict.fromkeys(self.baseline.unprobed, "no probe tests this request field")
         return [
