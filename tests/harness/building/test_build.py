@@ -133,25 +133,40 @@ def test_an_edit_through_a_link_does_not_reach_the_cache_and_is_set_aside(with_c
     assert saved.read_text() == "NAME = 'edited'"
 
 
-def test_kernels_are_built_again_when_the_toolchain_changes(world, tmp_path, monkeypatch):
-    """The stand-in compiler writes its own name and flags as the library."""
+@pytest.fixture
+def library(world, tmp_path, monkeypatch):
+    """Builds with a stand-in compiler, whose library holds its name, its flags and the file `code`."""
     script = '#!/bin/sh\nfor last; do [ "$before" = -o ] && out=$last; before=$last; done\n'
-    script += '[ -z "$out" ] || { cat csrc/*.o; echo "$0 $*"; } >"$out.new" && mv "$out.new" "$out"'
-    write(tmp_path, dict.fromkeys(("first", "second"), script))
+    script += '[ -n "$out" ] || exit 0\nsaid=$(echo $(cat csrc/*.txt) "$0 $*" | tr -d \'"\\\\\')\n'
+    script += 'case $out in *.o) echo "$said" >csrc/said.txt;; esac\n'
+    script += f'echo "char *said = \\"$said\\"; $(cat "{tmp_path}/code")" | cc -shared -fPIC -xc - -o "$out"'
+    write(tmp_path, dict.fromkeys(("first", "second"), script) | {"torch.py": "", "code": ""})
     for name in ("first", "second"):
         (tmp_path / name).chmod(0o755)
     recipe = '"cpu-sources"\nlibrary = "vllm/k.so"\nsources = ["csrc/kernel.cpp"]\nflags = []'
     world.replace(world.toml, '"python-only"', recipe)
     monkeypatch.setattr(Job, "torch", Torch(tmp_path, 1, "include"))
+    monkeypatch.chdir(tmp_path)
 
-    def library(**variables):
-        with mock.patch.dict(os.environ, variables):
+    def build(compiler, **variables):
+        with mock.patch.dict(os.environ, variables, CXX=str(tmp_path / compiler)):
             backends.build_checkout(Project.open(world.root), None)
-        return (world.checkout / "vllm/k.so").read_text()
+        return (world.checkout / "vllm/k.so").read_bytes()
 
-    assert "first" in library(CXX=f"{tmp_path}/first")
-    assert "second" in library(CXX=f"{tmp_path}/second")
-    assert "-DMINE" in library(CXX=f"{tmp_path}/second", CXXFLAGS="-DMINE")
+    return build
+
+
+def test_kernels_are_built_again_when_the_toolchain_changes(library):
+    assert b"first" in library("first")
+    assert b"second" in library("second")
+    assert b"-DMINE" in library("second", CXXFLAGS="-DMINE")
+
+
+def test_a_library_that_lacks_a_symbol_fails_the_build(library, tmp_path):
+    library("first")
+    write(tmp_path, {"code": "int absent(); int kernel() { return absent(); }"})
+    with pytest.raises(SeriesError, match="undefined symbol: absent"):
+        library("second")
 
 
 @pytest.fixture

@@ -110,10 +110,14 @@ def test_the_probes_ask_a_card_for_exact_float32(tmp_path, eval_lock):
         '"choices": choices, "x": os.environ.get("TRITON_F32_DEFAULT") or random.random()}',
     )
     world = world_with(noisy, tmp_path, eval_lock)
-    assert compare(world).status == "skipped"
+
+    def outcome(step):
+        return next(case.outcome for case in step.cases if case.id == "completions: stop string")
+
+    assert outcome(compare(world)) == "skipped"
     with pipeline.begin(world.project, Options()) as listing:
         report = listing.run([api.step(str(world.model), [])], rehearsal=True)
-    assert report.steps[-1].status == "passed"
+    assert outcome(report.steps[-1]) == "passed"
 
 
 def test_a_probe_that_kills_the_release_is_skipped_and_the_rest_are_compared(tmp_path, eval_lock):

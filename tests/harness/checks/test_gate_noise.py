@@ -15,7 +15,7 @@ def claim(step, name):
 
 def started(world):
     return sorted(
-        path.name.split("-dtype")[0] for path in world.work.glob("report/logs/accuracy/*")
+        path.name.split("-dtype")[0] for path in world.work.glob("report/logs/accuracy/*patched*")
     )
 
 

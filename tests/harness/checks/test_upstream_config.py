@@ -39,7 +39,7 @@ def one(tmp_path):
     return read_text
 
 
-@pytest.mark.parametrize(("pin", "count", "refused"), [(OLD, 23, 0), (NEW, 42, 4)])
+@pytest.mark.parametrize(("pin", "count", "refused"), [(OLD, 23, 0), (NEW, 47, 6)])
 def test_every_file_of_the_release_is_read_or_refused_by_name(pin, count, refused, tmp_path):
     names = real_releases.names_in(pin, ".buildkite/lm-eval-harness/configs")
     write(tmp_path, {PurePosixPath(name).name: real_releases.read(pin, name) for name in names})
@@ -58,7 +58,9 @@ def test_every_file_of_the_release_is_read_or_refused_by_name(pin, count, refuse
             assert (file.model, file.dataset.limit) == (stated["model_name"], stated["limit"])
             assert file.dataset.options["num_fewshot"] == stated["num_fewshot"]
     assert (len(names), len(refusals)) == (count, refused)
-    assert all("backend: vllm-vlm" in refusal for refusal in refusals)
+    assert all(
+        re.search("has (backend: vllm-vlm|attention_backend)", refusal) for refusal in refusals
+    )
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_a_bad_patch_is_named(bring, spoil, reason):
             "# SPDX-License-Identifier: MIT\n#\n# Why.\n",
             "X\n\nSPDX-License-Identifier: MIT\n\nWhy.",
         ),
-        ("Fix\n\nUpstream-Status: Backport\n", "Fix\n\nOriginal-Upstream-Status: Backport"),
+        ("Fix\n\nUpstream-Status: Denied\n", "Fix\n\nOriginal-Upstream-Status: Denied"),
     ],
 )
 def test_prose_is_the_message(world, bring, above, message):

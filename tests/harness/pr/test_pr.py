@@ -54,7 +54,7 @@ def test_the_clone_gains_one_branch_and_nothing_else_changes(world, clone):
     text = description(world)
     assert text.startswith("https://example.org/1")
     assert text.index("### Motivation") < text.index("It was too high.") < text.index("### Result")
-    assert "assert 16 == 8" in text and "1 passed in" in text and "ruff passed" in text
+    assert "assert 16 == 8" in text and "1 passed, 0 failed" in text and "ruff passed" in text
     assert git(clone, "rev-parse", "lower-the-limit") in text
     assert "- [x] AI assistance" in text and "- [ ] I have read every line." in text
     assert "accuracy was not measured" in text and "<!--" not in text
