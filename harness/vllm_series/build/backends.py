@@ -160,7 +160,7 @@ def _testing(pin: Pin, backend: Backend, *, on_gpu: bool) -> Testing:
     variables = backend.test_env if on_gpu else {"CUDA_VISIBLE_DEVICES": "-1", **backend.test_env}
     # A variable of the user's must not turn the default engine into another.
     unset = {name for engine in pin.config.live.all_engines.values() for name in engine.env}
-    return Testing(variables, sorted(unset), _hiding(backend.test_without))
+    return Testing(variables, sorted(unset), _hiding(backend.test_without), backend.lacks)
 
 
 def _hiding(modules: list[str]) -> list[str]:

@@ -63,6 +63,8 @@ class Testing(msgspec.Struct, frozen=True):
     variables: dict[str, str] = {}
     unset: list[str] = []
     path: list[str] = []
+    # The features that the probes must not switch on.
+    lacks: list[str] = []
 
 
 class Preload(msgspec.Struct, frozen=True):

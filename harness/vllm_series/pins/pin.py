@@ -82,6 +82,8 @@ class _Backend(Strict, frozen=True, tag_field="recipe", kw_only=True):
     requires: list[str] = []
     # Whether this CPU build works with torch.compile, so that a rehearsal can try that.
     can_compile: bool = False
+    # Those of the API probes' optional features with which its engine dies now and then.
+    lacks: list[str] = []
 
 
 class PythonOnly(_Backend, frozen=True, tag="python-only", kw_only=True):

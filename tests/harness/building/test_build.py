@@ -14,6 +14,7 @@ from vllm_series.build.runtime import Runtime
 from vllm_series.pins.pin import CudaCMake, CudaSetup
 from vllm_series.pins.project import Project
 from vllm_series.serving import foreground, server
+from vllm_series.system.errors import SeriesError
 from vllm_series.system.git import Git
 from world import GENERATED, LIMITS, RELEASE, ROOT, World, write
 
@@ -135,11 +136,12 @@ def test_an_edit_through_a_link_does_not_reach_the_cache_and_is_set_aside(with_c
 
 @pytest.fixture
 def library(world, tmp_path, monkeypatch):
-    """Builds with a stand-in compiler, whose library holds its name, its flags and the file `code`."""
+    """A stand-in compiler makes the library of its name, its flags and the file `code`."""
     script = '#!/bin/sh\nfor last; do [ "$before" = -o ] && out=$last; before=$last; done\n'
     script += '[ -n "$out" ] || exit 0\nsaid=$(echo $(cat csrc/*.txt) "$0 $*" | tr -d \'"\\\\\')\n'
     script += 'case $out in *.o) echo "$said" >csrc/said.txt;; esac\n'
-    script += f'echo "char *said = \\"$said\\"; $(cat "{tmp_path}/code")" | cc -shared -fPIC -xc - -o "$out"'
+    script += f'echo "char *said = \\"$said\\"; $(cat "{tmp_path}/code")"'
+    script += ' | cc -shared -fPIC -xc - -o "$out"'
     write(tmp_path, dict.fromkeys(("first", "second"), script) | {"torch.py": "", "code": ""})
     for name in ("first", "second"):
         (tmp_path / name).chmod(0o755)

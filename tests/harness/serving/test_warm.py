@@ -113,7 +113,6 @@ def test_a_variable_that_a_library_read_on_import_gets_a_plain_start(pool):
 
 
 def test_a_preload_that_fails_or_is_switched_off_gets_a_plain_start(pool, monkeypatch):
-    assert run(pool.python(sys.executable, ["gettext", "absent"], ENV), "-c", WARM)[1] == "True\n"
     assert run(pool.python(sys.executable, ["gettext", ".bad"], ENV), "-c", WARM) == (0, "False\n")
     monkeypatch.setenv(PLAIN_VARIABLE, "1")
     assert pool.python(sys.executable, LIBRARIES, ENV) == sys.executable

@@ -130,7 +130,7 @@ class ApiServers:
 
         It is `asked` these questions, or else all that fit its routes.
         """
-        features = self.features
+        features = [name for name in self.features if name not in release.testing.lacks]
         if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
             features = [name for name in features if name != _FLOAT32]
         attempts = [(self._baseline_with, features[:n]) for n in range(len(features), -1, -1)]
