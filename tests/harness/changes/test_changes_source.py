@@ -100,6 +100,13 @@ def test_what_only_moved_is_no_change(world):
     assert changes(world, files) == (0, [])
 
 
+def test_a_flag_that_the_parser_rewrites_is_not_removed(world):
+    files = edited(('"--swap-space"', '"--swap"'))
+    assert changes(world, files)[0] == 1
+    files["vllm/parser.py"] = 'def rewrite(arg):\n    return arg == "--swap-space"\n'
+    assert changes(world, files)[0] == 0
+
+
 def test_something_new_is_listed_and_is_no_failure(world):
     status, found = changes(world, edited(("    top_k:", "    seed: int = 0\n    top_k:")))
     assert (status, brief(found)) == (0, [("field", "ChatRequest.seed", "added")])

@@ -82,6 +82,11 @@ def of(tree: Tree) -> dict[str, Setting]:
     return {name: one for path in (*_FILES, *frontend) for name, one in _in_file(tree, path)}
 
 
+def rewritten(tree: Tree) -> set[str]:
+    """Return the flags that vLLM's parser turns into others, and so takes without declaring."""
+    return set(tree.grep(r'\barg == "\K-[\w-]+(?=")', "-oh"))
+
+
 def _given(args: Sequence[str]) -> dict[str, str]:
     """Return each flag among a server's arguments, with its value."""
     found = {}

@@ -56,6 +56,9 @@ def compare(old: Tree, new: Tree, args: Sequence[str] = ()) -> list[Change]:
     """`args` are the user's own arguments for the server."""
     old_routes, new_routes = routes.of(old), routes.of(new)
     old_flags, new_flags = flags.of(old), flags.of(new)
+    new_flags = {
+        name: old_flags[name] for name in flags.rewritten(new) & old_flags.keys()
+    } | new_flags
     listed = (dict.fromkeys(one, Setting()) for one in (old_routes, new_routes))
     found = [
         *setting.compare(Kind.ROUTE, *listed),
