@@ -21,3 +21,16 @@ def keep_seeds() -> None:
             return way(self, logits, generators, *args, **kwargs)
 
         Sampler.forward_cpu = forward
+
+
+def mend_slot_mapping() -> None:
+    """Upstream took `block_size` from this Triton kernel, and not from its twin for a CPU."""
+    from vllm.utils import cpu_triton_utils
+
+    if (own := cpu_triton_utils._compute_slot_mapping_kernel_impl).__name__ != "mended":
+
+        def mended(*args: Any) -> None:
+            *first, slot_mapping, block_size = args[:8]
+            own(*first, block_size, slot_mapping)
+
+        cpu_triton_utils._compute_slot_mapping_kernel_impl = mended
