@@ -40,7 +40,7 @@ def test_every_file_of_a_shipped_release_is_read_or_refused_by_name(pin, tmp_pat
         try:
             found = upstream_config.read(path, pin)
         except SeriesError as error:
-            is_all_comments = yaml.safe_load(path.read_text()) is None
+            is_all_comments = not re.search("(?m)^[^#\n]", path.read_text())
             assert is_all_comments or re.search(
                 f"has ({CANNOT_HONOUR}).*cannot honour|does not exist", str(error)
             )
