@@ -1,6 +1,6 @@
 """Starting the servers whose replies are compared."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from vllm_series.build.runtime import Runtime
 from vllm_series.checks.replies import probes
 from vllm_series.checks.replies.asking import ProbeClient
 from vllm_series.checks.replies.probes import ProbeRequest, Schema
-from vllm_series.checks.replies.replies import Flat
+from vllm_series.checks.replies.replies import Flat, differing
 from vllm_series.serving import server
 from vllm_series.system import files, slots
 
@@ -144,7 +144,18 @@ class ApiServers:
                 last = error
         raise last
 
-    def ask(self, runtime: Runtime, baseline: Baseline, name: str) -> dict[str, Flat]:
-        """Ask another server just what the release was asked."""
+    def ask(
+        self, runtime: Runtime, baseline: Baseline, name: str, alone: Collection[str] = ()
+    ) -> dict[str, Flat]:
+        """Ask another server just what the release was asked.
+
+        A probe among `alone` that gets the baseline's reply is then asked again by itself.
+        """
         with self._asker(runtime, baseline.features, name, singly=baseline.one_at_a_time) as client:
-            return client.answers(baseline.questions)
+            found = client.answers(baseline.questions)
+            for one in baseline.questions:
+                # A probe of the prefix cache cannot be repeated on one server.
+                is_same = not differing(baseline.replies[one.name], found[one.name])
+                if one.name in alone and is_same and not one.before:
+                    found |= client.answers([one])
+            return found

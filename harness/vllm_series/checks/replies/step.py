@@ -1,7 +1,7 @@
 """The step that compares the patched server's replies with the release's, over the whole API."""
 
 import glob
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -97,8 +97,8 @@ class _Comparison:
             worth_keeping=_was_answered,
         )[0]
 
-    def _ask(self, runtime: Runtime, name: str) -> dict[str, Flat]:
-        return self.servers.ask(self._ready(runtime), self.baseline, name)
+    def _ask(self, runtime: Runtime, name: str, alone: Collection[str] = ()) -> dict[str, Flat]:
+        return self.servers.ask(self._ready(runtime), self.baseline, name, alone)
 
     def _faults(self, patched: dict[str, Flat]) -> dict[str, list[str]]:
         judge = Judge(self.gate)
@@ -124,7 +124,7 @@ class _Comparison:
         faults = self._faults(patched)
         if faults:
             with console.progress("Some replies differ; asking both servers again"):
-                again = self._ask(self.run.unpatched, "unpatched-again")
+                again = self._ask(self.run.unpatched, "unpatched-again", alone=faults)
                 second = self._ask(self.run.patched, "patched-again")
             patched |= {name: second[name] for name in faults}
             faults = self._faults(patched)
