@@ -21,6 +21,7 @@ from vllm_series.system.errors import UsageError
 )
 def export_series(project: Project, force: bool, follow: str | None, to: Path | None) -> None:
     """Write the checkout's commits back to the patch files."""
+    from vllm_series.checks.static import carried
     from vllm_series.series import export, followers
 
     if to and follow:
@@ -29,7 +30,7 @@ def export_series(project: Project, force: bool, follow: str | None, to: Path | 
         followers.copy_whole(project.pin, to)
         console.out(f"{to} is a whole copy of {project.pin.name}, as it was last exported")
         return
-    with project.locked():
+    with project.locked(), carried.followers_stay_sound(project):
         patches = export.export(project, force=force)
         if follow:
             followers.follow(Pin.load(project.pin.folder), follow)

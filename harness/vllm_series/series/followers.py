@@ -38,6 +38,13 @@ def of(pin: Pin) -> list[Pin]:
     return found
 
 
+def all_of(pin: Pin) -> Iterator[Pin]:
+    """Yield the pins that follow this one, directly or not, each after its leader."""
+    for follower in of(pin):
+        yield follower
+        yield from all_of(follower)
+
+
 @contextmanager
 def _scratch(pin: Pin) -> Iterator[Git]:
     with files.temporary() as folder, scratch.tree(base.repository(pin), folder / "vllm") as repo:
@@ -57,6 +64,13 @@ def _series(repo: Git, pin: Pin, patches: Sequence[PatchFile] | None = None) -> 
         else mailbox.apply(repo, start, patches)
     )
     return Series(start, repo.commits(f"{start}..{[start, *made][-1]}"))
+
+
+@contextmanager
+def applied(pin: Pin) -> Iterator[tuple[Git, Series]]:
+    """Yield a temporary repository with the pin's series, as its files have it."""
+    with _scratch(pin) as repo:
+        yield repo, _series(repo, pin)
 
 
 def _stored(
@@ -143,11 +157,7 @@ def describe_behind(pin: Pin) -> Iterator[str]:
 
 
 def require_none_behind(pin: Pin) -> None:
-    pending = of(pin)
-    lines: dict[str, Pin] = {}
-    while pending:
-        pending += of(follower := pending.pop(0))
-        lines |= dict.fromkeys(describe_behind(follower), follower)
+    lines = {line: follower for follower in all_of(pin) for line in describe_behind(follower)}
     if lines:
         name = next(iter(lines.values())).name
         raise SeriesError(
@@ -173,8 +183,8 @@ def whole_series(pin: Pin) -> list[PatchFile]:
     """Return patch files that apply exactly to the pin's own release."""
     if not pin.leader:
         return patch_files.load(pin.folder)
-    with _scratch(pin) as repo:
-        return mailbox.write(repo, _series(repo, pin).commits)
+    with applied(pin) as (repo, series):
+        return mailbox.write(repo, series.commits)
 
 
 def copy_whole(pin: Pin, folder: Path) -> None:
@@ -206,8 +216,7 @@ def follow(pin: Pin, name: str) -> None:
     if pin.leader:
         detach(pin)
         pin = Pin.load(pin.folder)
-    with _scratch(pin) as repo:
-        series = _series(repo, pin)
+    with applied(pin) as (repo, series):
         stored = _stored(repo, series, following.load(leader), [], inherit=True)
         with _stored_again(repo, pin):
             _store_settings_as_follower(pin, leader)

@@ -114,3 +114,15 @@ def test_a_circle_and_a_missing_leader_are_refused(pins):
     assert "cannot follow" in world.refused("export", "--pin", "2.0", "--follow", "1.0", status=2)
     (world.root / "patches/2.0").rename(world.root / "gone")
     assert "2.0" in world.refused("apply")
+
+
+def test_a_change_that_uses_what_only_the_leaders_release_has_is_named(series, tmp_path):
+    pins = Pins(series, tmp_path, limits="NEWER = 1\n\n\n" + LIMITS)
+    pins.amend_limit("limit = 8", "limit = unfinished")
+    series.ok("export", "--pin", "2.0")
+    pins.amend_limit("limit = unfinished", "limit = NEWER")
+    output = series.refused("export", "--pin", "2.0")
+    assert "1.0, patch 1: vllm/limits.py:5" in output and "NEWER" in output
+    assert "limit = NEWER" in next(series.root.glob("patches/2.0/0001*")).read_text()
+    pins.amend_limit("limit = NEWER", "limit = 1")
+    series.ok("export", "--pin", "2.0")
