@@ -87,6 +87,7 @@ def _follow_linters(document: Any, old: Release, release: Release) -> None:
     if not (linters := document.get("linters")):
         return
     spec = document["environments"]["lint"]
+    needed_before = old.packages_for({one["command"][0] for one in linters.values()})
     for tool in sorted(old.linters - release.linters):
         if names := [name for name in linters if linters[name]["command"][0] == tool]:
             console.say(f"The release no longer uses {tool}, so the pin does not run it")
@@ -100,6 +101,20 @@ def _follow_linters(document: Any, old: Release, release: Release) -> None:
             console.say(f"The release now uses {requirement}, so the pin runs it")
             spec.setdefault("packages", []).append(requirement)
             linters.update({n: {"command": w.command, "files": w.files} for n, w in wanted.items()})
+    needed = release.packages_for({one["command"][0] for one in linters.values()})
+    _follow_linters_packages(spec, needed_before, needed)
+
+
+def _follow_linters_packages(spec: Any, before: list[str], after: list[str]) -> None:
+    """Stubs that upstream does not install, or lacks, change what a type checker reports."""
+    had, has = (set(map(name_of, packages)) for packages in (before, after))
+    for package in [one for one in spec.get("packages", []) if name_of(one) in had - has]:
+        console.say(f"The release's linters no longer need {package}")
+        spec["packages"].remove(package)
+    known = had | set(map(name_of, spec.get("packages", [])))
+    for package in (one for one in after if name_of(one) not in known):
+        console.say(f"The release's linters now need {package}")
+        spec.setdefault("packages", []).append(package)
 
 
 def _follow_tests(unit: Any, old: Release, release: Release) -> None:

@@ -2,6 +2,7 @@
 
 import email
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,9 +54,7 @@ class Release:
         for kind in ("common", "cuda", "cpu", "build", "lint", "test"):
             for path in (path for path in listed if path.endswith(f"{kind}.txt")):
                 lines += [line.partition(" #")[0] for line in (self.read(path) or "").split("\n")]
-        hooks = self.read(pre_commit.FILE_NAME) or ""
-        pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
-        lines += [f"{tool}=={version}" for tool, version in pinned]
+        lines += [f"{tool}=={version}" for tool, version in pre_commit.hook_versions(*self._hooks)]
         found: dict[str, Requirement] = {}
         for line in lines:
             with suppress(InvalidRequirement):
@@ -68,10 +67,17 @@ class Release:
     @cached_property
     def linters(self) -> set[str]:
         """The tools that it pins for linting."""
-        hooks = self.read(pre_commit.FILE_NAME) or ""
-        pinned = pre_commit.hook_versions(hooks, f"the release's {pre_commit.FILE_NAME}")
+        pinned = pre_commit.hook_versions(*self._hooks)
         listed = self.read("requirements-lint.txt")
         return {tool for tool, _ in pinned} | set(re.findall(r"(?m)^([\w-]+)==", listed or ""))
+
+    def packages_for(self, linters: Collection[str]) -> list[str]:
+        return pre_commit.packages_for(linters, *self._hooks)
+
+    @cached_property
+    def _hooks(self) -> tuple[str, str]:
+        """The text of its pre-commit config, and what to call that in an error."""
+        return self.read(pre_commit.FILE_NAME) or "", f"the release's {pre_commit.FILE_NAME}"
 
     def new_homes(self, old: "Release", paths: list[str]) -> dict[str, str]:
         """Return where each of these files of an `old` release is now, if it was renamed."""

@@ -90,6 +90,21 @@ def test_rebase_takes_a_linters_version_from_pre_commit(tmp_path, rev):
     assert settings(world, "2.0")["environments"]["cpu"]["packages"] == ["ruff==0.2.0"]
 
 
+def test_rebase_gives_the_linters_the_packages_that_the_new_release_does(tmp_path):
+    def hooks(packages):
+        hook = "  - {{id: {}, additional_dependencies: [{}]}}\n"
+        config = "repos:\n- hooks:\n" + hook.format("mypy", packages) + hook.format("docs", "x")
+        return RELEASE | {".pre-commit-config.yaml": config}
+
+    world = World(tmp_path / "p", hooks("types-a, types-b"))
+    world.replace(world.toml, "lint]\n", 'lint]\npackages = ["types-a", "types-b", "mine"]\n')
+    world.replace(world.toml, "[linters]\n", '[linters]\nmypy = { command = ["mypy"] }\n')
+    newer = make_sdist(tmp_path / "vllm-2.0.tar.gz", hooks("types-b, types-c"))
+    assert "no longer need types-a" in world.ok("rebase", "--to", newer)
+    packages = settings(world, "2.0")["environments"]["lint"]["packages"]
+    assert packages == ["types-b", "mine", "types-c"]
+
+
 @pytest.mark.parametrize(("limit", "opens"), [("16", "pr"), ("32", "issue")])
 def test_the_pipeline_opens_one_pull_request_or_one_issue(series, tmp_path, limit, opens):
     gh = f"""#!/bin/sh
