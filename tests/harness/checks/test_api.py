@@ -133,3 +133,18 @@ def test_a_probe_that_kills_the_release_is_skipped_and_the_rest_are_compared(tmp
     assert "own engine dies" in details["completions: error: a negative temperature"]
     world.plant('"finish_reason": "stop"', '"finish_reason": "length"', "Mistake")
     assert compare(world).status == "failed"
+
+
+def test_a_reply_that_depends_on_its_batch_on_the_release_too_blames_no_patch(tmp_path, eval_lock):
+    """The first time that a server gets the probe is in a batch. The second time, it is alone."""
+    by_batch = SERVER.replace("import json", "import itertools, json").replace(
+        "def choice(request, index):\n",
+        "SEEN = itertools.count(0)\n\n\ndef choice(request, index):\n"
+        "    if request.get('n', 1) > 1 and not request.get('stream') and index == 1:\n"
+        "        index += next(SEEN)\n",
+    )
+    world = world_with(by_batch, tmp_path, eval_lock)
+    world.plant("itertools.count(0)", "itertools.count(1)", "Change the order of the batch")
+    step = compare(world)
+    assert step.status == "passed"
+    assert "own replies to it differ" in {c.id: c.detail for c in step.cases}["completions: n"]

@@ -13,7 +13,7 @@ from vllm_series.checks.replies import probes, replies
 from vllm_series.checks.replies.probes import Json, ProbeRequest, Schema
 from vllm_series.checks.replies.replies import Flat
 from vllm_series.serving import sse
-from vllm_series.serving.server import Server
+from vllm_series.serving.server import Server, ServerError
 from vllm_series.system import process
 
 # A reply takes seconds. This only ends the wait for one that never comes.
@@ -87,22 +87,22 @@ class ProbeClient:
 
     def controls(self, questions: Sequence[ProbeRequest]) -> dict[str, Flat]:
         """Ask each question without the fields that it tests. Many are then the same request."""
-        distinct = {repr((one.route, one.control)): one for one in questions}
+        keys = {one.name: repr((one.route, one.control)) for one in questions}
+        new = {keys[one.name]: one for one in questions if keys[one.name] not in self._controls}
         found = process.in_parallel(
-            lambda one: self._send(one, one.control), distinct.values(), self._at_once
+            lambda one: self._send(one, one.control), new.values(), self._at_once
         )
         self.server.require_alive()
-        by_request = dict(zip(distinct, found, strict=True))
-        return {one.name: by_request[repr((one.route, one.control))] for one in questions}
+        self._controls |= zip(new, found, strict=True)
+        return {name: self._controls[key] for name, key in keys.items()}
 
-    def is_alive(self) -> bool:
-        """A server whose engine has died takes a moment to exit."""
-        return self.server.healthy(_TIMEOUT_SECONDS)
-
-    def survived(self, question: ProbeRequest) -> tuple[Flat, Flat] | None:
-        """Return the replies to a question and to its control, or None if the engine died."""
-        key = repr((question.route, question.control))
-        reply = self._answer(question)
-        if key not in self._controls:
-            self._controls[key] = self._send(question, question.control)
-        return (reply, self._controls[key]) if self.is_alive() else None
+    def if_it_survives(
+        self, questions: Sequence[ProbeRequest]
+    ) -> tuple[dict[str, Flat], dict[str, Flat]] | None:
+        """Return the replies to the questions and to their controls, or None if the engine died."""
+        with suppress(ServerError):
+            found = self.answers(questions), self.controls(questions)
+            # A server whose engine has died takes a moment to exit.
+            if self.server.healthy(_TIMEOUT_SECONDS):
+                return found
+        return None

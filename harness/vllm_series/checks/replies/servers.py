@@ -1,7 +1,7 @@
 """Starting the servers whose replies are compared."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,10 +91,8 @@ class ApiServers:
         with self._asker(release, features, f"unpatched-{len(features)}") as client:
             schema = client.schema(pooling=self.pooling)
             asked = asked or client.questions(schema, models.end_token(self.model))
-            with suppress(server.ServerError):
-                found = Baseline(features, asked, client.answers(asked), client.controls(asked))
-                if client.is_alive():
-                    return self._with_gaps(found, schema)
+            if answered := client.if_it_survives(asked):
+                return self._with_gaps(Baseline(features, asked, *answered), schema)
             raise _EngineDiedError("the server's engine died", client.server.log)
 
     def _with_gaps(self, found: Baseline, schema: Schema) -> Baseline:
@@ -113,11 +111,12 @@ class ApiServers:
                 schema = client.schema(pooling=self.pooling)
                 asked = asked or client.questions(schema, models.end_token(self.model))
                 for one in asked[len(found.questions) + len(found.fatal) :]:
-                    if not (answered := client.survived(one)):
+                    if not (answered := client.if_it_survives([one])):
                         found.fatal.append(one.name)
                         break
                     found.questions.append(one)
-                    found.replies[one.name], found.controls[one.name] = answered
+                    found.replies |= answered[0]
+                    found.controls |= answered[1]
                 else:
                     return self._with_gaps(found, schema)
                 if len(found.fatal) > _MOST_FATAL:
@@ -133,16 +132,21 @@ class ApiServers:
         features = [name for name in self.features if name not in release.testing.lacks]
         if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
             features = [name for name in features if name != _FLOAT32]
-        attempts = [(self._baseline_with, features[:n]) for n in range(len(features), -1, -1)]
-        for way, some in attempts:
+        errors: list[server.ServerError] = []
+        deadly = []
+        for count in range(len(features), -1, -1):
             try:
-                return way(release, some, asked)
-            except _EngineDiedError as error:
-                attempts.append((self._baseline_singly, some))
-                last: server.ServerError = error
+                return self._baseline_with(release, features[:count], asked)
             except server.ServerError as error:
-                last = error
-        raise last
+                errors.append(error)
+                if isinstance(error, _EngineDiedError):
+                    deadly.append(features[:count])
+        for some in deadly:
+            try:
+                return self._baseline_singly(release, some, asked)
+            except server.ServerError as error:
+                errors.append(error)
+        raise errors[-1]
 
     def ask(
         self, runtime: Runtime, baseline: Baseline, name: str, alone: Collection[str] = ()
@@ -153,9 +157,8 @@ class ApiServers:
         """
         with self._asker(runtime, baseline.features, name, singly=baseline.one_at_a_time) as client:
             found = client.answers(baseline.questions)
-            for one in baseline.questions:
-                # A probe of the prefix cache cannot be repeated on one server.
-                is_same = not differing(baseline.replies[one.name], found[one.name])
-                if one.name in alone and is_same and not one.before:
+            # A probe of the prefix cache cannot be repeated on one server.
+            for one in (q for q in baseline.questions if q.name in alone and not q.before):
+                if not differing(baseline.replies[one.name], found[one.name]):
                     found |= client.answers([one])
             return found
