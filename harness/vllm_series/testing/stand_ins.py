@@ -22,6 +22,8 @@ _SMALL_FILES = (".json", ".jinja", ".model", ".txt")
 _HUB_ID = re.compile(rb"""["']([A-Za-z0-9][\w.-]{1,40}/[A-Za-z0-9][\w.-]{1,80})["']""")
 _EXAMPLE = re.compile(rb'"(\w+)":\s*_HfExamplesInfo\(\s*"([\w.-]+/[\w.-]+)"')
 _MARKER = re.compile(r'"(<[^<>\s"{}\\()*+?]{2,40}>|\[/?[A-Z_]{3,30}\])"')
+# As in f"<tool_call{suffix}>", where the stand-in's tokenizer has no suffix.
+_PLACEHOLDER = re.compile(r"(?<=\w)\{[\w.]+\}(?=>)")
 _FILE = re.compile(r"\.[a-z]{2,5}$")
 _PARSERS = re.compile(r"pars(er|ing)|reasoning")
 
@@ -73,7 +75,8 @@ def _models_in(text: bytes, settings: UpstreamTests) -> set[str]:
 def _markers(tree: Git) -> list[str]:
     paths = filter(_PARSERS.search, tree.names("ls-files", "--", "vllm/*.py"))
     texts = Sources.read(tree.path, paths).texts.values()
-    return sorted({m for text in texts for m in _MARKER.findall(text.decode(errors="replace"))})
+    code = "\n".join(text.decode(errors="replace") for text in texts)
+    return sorted(set(_MARKER.findall(_PLACEHOLDER.sub("", code))))
 
 
 def _small_files(model: Path) -> list[Path]:

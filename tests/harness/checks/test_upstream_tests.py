@@ -365,3 +365,26 @@ def test_a_run_that_is_killed_leaves_a_report_and_clean_removes_its_folders(rele
         os.utime(path, (0, 0))
     world.ok("clean", env={"TMPDIR": str(folder)})
     assert not list(folder.glob("vllm-series-*"))
+
+
+def test_a_new_test_that_needs_a_kernel_which_the_build_lacks_is_no_failure_and_no_pass(release):
+    ops = "class _OpNamespace:\n    norm = 1\n\n\n_C = _OpNamespace()\n"
+    world = release(ORDER, **{"vllm/ops.py": ops})
+    test = "from vllm.ops import _C\ndef test_kernel():\n    assert _C.{}\n"
+    world.commit("Test a kernel", {"tests/test_kernel.py": test.format("norm")})
+    assert run(world)[0].passed
+    world.commit("Test another", {"tests/test_kernel.py": test.format("gemm")})
+    report, _ = run(world)
+    assert not report.passed and failed(report) == []
+    assert "a kernel that this build lacks" in report.steps[-1].cases[0].detail
+
+
+def test_a_parsers_test_gets_its_markers_as_tokens(release):
+    parser = 'START, END = "<call>", f"</call{suffix}>"\n'
+    test = READS_TOKENIZER.replace("gpt2/", "maker--model/").replace('"gpt2"', '"maker/model"')
+    test = test.replace('["model"]', '["added_tokens"][-2]["content"]').format(["</call>"])
+    world = release(ORDER, **{"vllm/tool_parser.py": parser})
+    tokenizer = {"model": {"vocab": {"a": 0}}, "added_tokens": []}
+    write(world.model, {"tokenizer.json": json.dumps(tokenizer)})
+    world.commit("Test it", {"tests/test_tool_parser.py": test})
+    assert run(world)[0].passed

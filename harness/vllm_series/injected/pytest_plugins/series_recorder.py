@@ -63,6 +63,9 @@ def _lack(error: BaseException) -> str:
         return "" if is_the_trees else "it needs a package that is not installed"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EADDRINUSE):
         return "it needs a free port, or more disk"
+    owner = getattr(error, "obj", None) if isinstance(error, AttributeError) else None
+    if type(owner).__name__ == "_OpNamespace":  # As torch.ops._C is.
+        return "it needs a kernel that this build lacks"
     if getattr(error, "is_environment_fault", False):
         return "its server was killed"
     names = (kind.__name__ for kind in type(error).__mro__)
