@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 
 from vllm_series.build import cmake
@@ -9,6 +10,7 @@ from vllm_series.build.locks import name_of
 from vllm_series.new_pin.release import Release
 from vllm_series.new_pin.settings import mend_requirements
 from vllm_series.pins import cpu_ranges
+from vllm_series.pins.pin import Linter
 from vllm_series.pins.project import shipped_defaults
 from vllm_series.pins.target import NewBase
 from vllm_series.system import console
@@ -82,27 +84,32 @@ def _updated(package: str, old: Release, release: Release, *, must_agree: bool) 
     return package
 
 
+def _has_linter(release: Release, linter: Linter) -> bool:
+    """A linter is a tool that the release pins, or one of its own scripts."""
+    return linter.command[0] in release.linters or linter.script in release.paths
+
+
 def _follow_linters(document: Any, old: Release, release: Release) -> None:
     """Drop the linters that upstream has given up, and add those that it has taken up."""
     if not (linters := document.get("linters")):
         return
     spec = document["environments"]["lint"]
-    needed_before = old.packages_for({one["command"][0] for one in linters.values()})
-    for tool in sorted(old.linters - release.linters):
-        if names := [name for name in linters if linters[name]["command"][0] == tool]:
-            console.say(f"The release no longer uses {tool}, so the pin does not run it")
-            for name in names:
-                del linters[name]
+    needed_before = old.packages_for(list(linters))
+    for name, linter in msgspec.convert(linters.unwrap(), dict[str, Linter]).items():
+        if _has_linter(old, linter) and not _has_linter(release, linter):
+            console.say(f"The release no longer uses {name}, so the pin does not run it")
+            tool = linter.command[0]
             spec["packages"] = [p for p in spec.get("packages", []) if name_of(p) != tool]
-    known = shipped_defaults().new_pin.linters
-    for tool in sorted(release.linters - old.linters):
-        if wanted := {name: one for name, one in known.items() if one.command[0] == tool}:
-            requirement = f"{tool}{release.versions[tool].specifier}"
-            console.say(f"The release now uses {requirement}, so the pin runs it")
-            spec.setdefault("packages", []).append(requirement)
-            linters.update({n: {"command": w.command, "files": w.files} for n, w in wanted.items()})
-    needed = release.packages_for({one["command"][0] for one in linters.values()})
-    _follow_linters_packages(spec, needed_before, needed)
+            del linters[name]
+    for name, known in shipped_defaults().new_pin.linters.items():
+        if _has_linter(release, known) and not _has_linter(old, known):
+            console.say(f"The release now uses {name}, so the pin runs it")
+            linters[name] = {key: one for key, one in msgspec.structs.asdict(known).items() if one}
+            tool = known.command[0]
+            packages = spec.setdefault("packages", [])
+            if tool in release.linters and tool not in map(name_of, packages):
+                packages.append(f"{tool}{release.versions[tool].specifier}")
+    _follow_linters_packages(spec, needed_before, release.packages_for(list(linters)))
 
 
 def _follow_linters_packages(spec: Any, before: list[str], after: list[str]) -> None:

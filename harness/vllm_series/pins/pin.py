@@ -225,6 +225,14 @@ class Linter(Strict, frozen=True):
     files: list[str] = field(default_factory=lambda: ["*.py"])
     exclude: list[str] = []
 
+    @property
+    def script(self) -> str | None:
+        """Its path in the tree, if it is one of upstream's own scripts."""
+        match self.command:
+            case ["python", path, *_] if path.endswith(".py"):
+                return path
+        return None
+
 
 class Config(Strict, frozen=True):
     format: Literal[1, 2, 3]

@@ -30,10 +30,12 @@ def _needs(repo: dict[str, yaml.Node]) -> Iterator[tuple[str, str]]:
                 yield str(hook["id"].value), str(package.value)
 
 
-def packages_for(tools: Collection[str], text: str, where: str) -> list[str]:
-    """Return the further packages that the hooks of these tools need, such as type stubs."""
+def packages_for(names: Collection[str], text: str, where: str) -> list[str]:
+    """Return the further packages that these hooks need. `mypy` also names `mypy-3.11`."""
     needs = (need for repo in _repos(text, where) for need in _needs(repo))
-    return list(dict.fromkeys(one for hook, one in needs if hook.partition("-")[0] in tools))
+    return list(
+        dict.fromkeys(one for hook, one in needs if {hook, hook.partition("-")[0]} & set(names))
+    )
 
 
 def hook_versions(text: str, where: str) -> Iterator[tuple[str, str]]:

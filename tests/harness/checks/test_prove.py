@@ -41,6 +41,14 @@ def test_what_is_not_proof(world, files, reason):
     assert reason in world.refused("prove")
 
 
+def test_a_script_of_the_tree_lints_a_patch_if_the_tree_has_it(world):
+    world.replace(world.toml, "[linters]\n", '[linters]\nown.command = ["python", "no.py"]\n')
+    world.commit("Change", CODE | {"tests/test_x.py": LIMIT_TEST})
+    assert "proven" in world.ok("prove")
+    world.commit("Lint", {"no.py": "exit(1)\n", "tests/test_y.py": "def test_y(): open('no.py')\n"})
+    assert "rejected by own" in world.refused("prove", "--patch", "2")
+
+
 def test_a_failure_from_a_missing_dependency_does_not_count(world):
     world.commit("Need a package", {"vllm/limits.py": "import absent_package\n" + LIMITS})
     world.commit("Change", CODE | {"tests/test_x.py": LIMIT_TEST})

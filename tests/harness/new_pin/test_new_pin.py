@@ -105,6 +105,16 @@ def test_rebase_gives_the_linters_the_packages_that_the_new_release_does(tmp_pat
     assert packages == ["types-b", "mine", "types-c"]
 
 
+def test_rebase_runs_upstreams_own_lint_scripts_for_as_long_as_the_release_has_them(tmp_path):
+    old, new = "tools/old.py", "tools/pre_commit/check_spdx_header.py"
+    world = World(tmp_path / "p", RELEASE | {old: ""})
+    world.replace(world.toml, "[linters]\n", f'[linters]\nold.command = ["python", "{old}"]\n')
+    world.ok("rebase", "--to", make_sdist(tmp_path / "vllm-2.0.tar.gz", RELEASE | {new: ""}))
+    linters = settings(world, "2.0")["linters"]
+    assert linters.keys() == {"ruff", "check-spdx-header"}
+    assert linters["check-spdx-header"]["command"] == ["python", new]
+
+
 @pytest.mark.parametrize(("limit", "opens"), [("16", "pr"), ("32", "issue")])
 def test_the_pipeline_opens_one_pull_request_or_one_issue(series, tmp_path, limit, opens):
     gh = f"""#!/bin/sh

@@ -26,7 +26,9 @@ def run(pin: Pin, tree: Path, paths: Sequence[str]) -> list[Case]:
             and any(fnmatch(path, pattern) for pattern in linter.files)
             and not any(fnmatch(path, pattern) for pattern in linter.exclude)
         ]
-        if chosen and folder:
+        if chosen and linter.script and not (tree / linter.script).is_file():
+            cases.append(Case(name, Status.SKIPPED, detail=f"the tree has no {linter.script}"))
+        elif chosen and folder:
             env = environment.activated(folder)
             done = process.run([*linter.command, *chosen], cwd=tree, env=env, check=False)
             output = (done.stdout + done.stderr).decode(errors="replace")
