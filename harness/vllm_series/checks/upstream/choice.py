@@ -90,26 +90,48 @@ class _Suite:
         texts = self.sources.texts
         return {file for file in self.with_name(stem) if any(s in texts[file] for s in spellings)}
 
-    def _through_exports(self, symbol: Symbol) -> set[str]:
-        """Return the files that import the symbol from a package which passes it on."""
-        name = symbol.owner or symbol.name
+    def _importing_by_name(self, symbol: Symbol) -> set[str]:
+        """Return the files that import the symbol: from its module, or a package that passes it on."""
+        if not (name := symbol.owner or symbol.name):
+            return set()
         folders = (f"{folder}/__init__.py" for folder in PurePosixPath(symbol.path).parents)
-        exporting = self._package.with_name(name).intersection(folders)
-        return {file for path in exporting for file in self.importing(path)} & self.with_name(name)
+        homes = {symbol.path, *self._package.with_name(name).intersection(folders)}
+        modules = "|".join(re.escape(source.module_name(path)) for path in sorted(homes))
+        pattern = rf"from ({modules}) import (\([^)]*|.*)\b{name}\b"
+        pattern += rf"|({modules}|\b{re.escape(source.stem(symbol.path))})\.{name}\b"
+        search = re.compile(pattern.encode()).search
+        near = {file for path in homes for file in self.importing(path)} & self.with_name(name)
+        return {file for file in near if search(self.sources.texts[file])}
+
+    def _mirroring(self, path: str) -> set[str]:
+        """Return the tests in the folder that mirrors a module's, or else in the nearest above."""
+        parents = PurePosixPath("tests", *PurePosixPath(path).parts[1:]).parents
+        for folder in map(str, parents):
+            found = {file for file in self.files if file.rpartition("/")[0] == folder}
+            if found and (folder != "tests" or folder == str(parents[0])):
+                return found
+        return set()
+
+    def _mapped(self, path: str) -> set[str]:
+        """Return the tests of the CI jobs that name a module most closely. Some jobs name all."""
+        fits = [(len(s), area) for area in self.areas for s in area.sources if path.startswith(s)]
+        closest = max((length for length, _ in fits), default=0)
+        tests = tuple(test for length, area in fits if length == closest for test in area.tests)
+        return {file for file in self.files if file.startswith(tests)}
 
     def _by_path(self, path: str) -> list[_Clue]:
         stem = source.stem(path)
-        folder = f"tests/{PurePosixPath(path).parent.relative_to(source.PACKAGE)}".rstrip("/.")
-        beside = {file for file in self.files if file.rpartition("/")[0] == folder}
         alike = {file for file in self.files if stem in file.rpartition("/")[2]}
+        # A backend or a parser is often chosen by a string that is its module's name.
+        naming = self.with_name(stem) & self.files
         if self._stems[stem] > 1:  # Such as `utils`, which says nothing without its folder.
+            naming = set()
             alike = {file for file in alike if f"/{PurePosixPath(path).parent.name}/" in file}
-        mapped = tuple(t for a in self.areas if path.startswith(a.sources) for t in a.tests)
-        listed = {file for file in self.files if file.startswith(mapped)}
         return [
             _Clue(alike, f"is named after {path}", 0.7),
-            _Clue(beside, f"is in the folder that mirrors {path}", 0.5),
-            _Clue(listed, f"is mapped to {path} by upstream's CI", _MAP),
+            _Clue(naming, f"has the name {stem}", 0.4),
+            _Clue(self._mirroring(path), f"is in the folder that mirrors {path}", 0.5),
+            _Clue(self._mapped(path), f"is mapped to {path} by upstream's CI", _MAP),
         ]
 
     def _matching(self, files: set[str], word: str, rest: str) -> set[str]:
@@ -119,7 +141,8 @@ class _Suite:
 
     def by_use(self, symbol: Symbol) -> Iterator[_Clue]:
         """Yield the clues from a file's own text. A file may also be a helper of other files."""
-        importing = self.importing(symbol.path) | self._through_exports(symbol)
+        by_name = self._importing_by_name(symbol)
+        importing = self.importing(symbol.path) | by_name
         owning = self.with_name(symbol.owner) if symbol.owner else set()
         named = self.with_name(symbol.called_as) if symbol.called_as else set()
         calling = self._matching(named & (importing | owning), symbol.called_as, r"\(")
@@ -127,7 +150,7 @@ class _Suite:
             # Other classes may have a method of this name, so only this spelling is certain.
             certain = self._matching(owning & named, symbol.owner, rf"\.{symbol.called_as}\b")
         else:
-            certain = calling
+            certain = calling & by_name
         yield _Clue(certain, f"calls {symbol}", 2)
         yield _Clue(calling, f"calls {symbol}", 1.5)
         yield _Clue(named & (importing | owning), f"uses {symbol}")
