@@ -53,7 +53,8 @@ class Sandbox:
         with inputs.fetching:
             hub = stand_ins.hub(Git(Path(built.tree)), built.package_folders, real, settings)
             if FIXTURES in config.environments:
-                packages = environment.package_folders(environment.ensure(project.pin, FIXTURES))
+                fixtures = environment.ensure(project.pin, FIXTURES, Path(built.tree))
+                packages = environment.package_folders(fixtures)
         variables = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(hub)}
         limits = settings.gpu if built.on_gpu else settings.cpu
         return cls(project, pool, variables, packages, limits.per_test or _SECONDS_OUTSIDE)

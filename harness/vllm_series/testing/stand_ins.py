@@ -24,6 +24,8 @@ _EXAMPLE = re.compile(rb'"(\w+)":\s*_HfExamplesInfo\(\s*"([\w.-]+/[\w.-]+)"')
 _MARKER = re.compile(r'"(<[^<>\s"{}\\()*+?]{2,40}>|\[/?[A-Z_]{3,30}\])"')
 # As in f"<tool_call{suffix}>", where the stand-in's tokenizer has no suffix.
 _PLACEHOLDER = re.compile(r"(?<=\w)\{[\w.]+\}(?=>)")
+# One with bars is a marker wherever it is, as within a regular expression.
+_BARRED_MARKER = re.compile(r"<[|\uff5c][\w\u2581]{2,40}[|\uff5c]>")
 _FILE = re.compile(r"\.[a-z]{2,5}$")
 _PARSERS = re.compile(r"pars(er|ing)|reasoning")
 
@@ -50,8 +52,15 @@ def _add_markers(tokenizer: Path, markers: Iterable[str]) -> None:
     known = {*vocab, *(token["content"] for token in added)}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
     new = enumerate((marker for marker in markers if marker not in known), start=len(known))
-    added += [{"id": number, "content": marker, **flags} for number, marker in new]
+    tokens = {number: {"content": marker, **flags} for number, marker in new}
+    added += [{"id": number, **token} for number, token in tokens.items()]
     files.write(tokenizer, json.dumps(data))
+    # Where the config has this table, Transformers 5 takes the added tokens from it alone.
+    path = tokenizer.with_name("tokenizer_config.json")
+    config = json.loads(path.read_bytes()) if path.exists() else {}
+    if "added_tokens_decoder" in config:
+        config["added_tokens_decoder"] |= tokens
+        files.write(path, json.dumps(config))
 
 
 def _configs(tests: Sources, sites: Sequence[Path]) -> dict[str, dict[str, object]]:
@@ -76,7 +85,7 @@ def _markers(tree: Git) -> list[str]:
     paths = filter(_PARSERS.search, tree.names("ls-files", "--", "vllm/*.py"))
     texts = Sources.read(tree.path, paths).texts.values()
     code = "\n".join(text.decode(errors="replace") for text in texts)
-    return sorted(set(_MARKER.findall(_PLACEHOLDER.sub("", code))))
+    return sorted({*_MARKER.findall(_PLACEHOLDER.sub("", code)), *_BARRED_MARKER.findall(code)})
 
 
 def _small_files(model: Path) -> list[Path]:

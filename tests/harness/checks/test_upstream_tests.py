@@ -382,9 +382,13 @@ def test_a_new_test_that_needs_a_kernel_which_the_build_lacks_is_no_failure_and_
 def test_a_parsers_test_gets_its_markers_as_tokens(release):
     parser = 'START, END = "<call>", f"</call{suffix}>"\n'
     test = READS_TOKENIZER.replace("gpt2/", "maker--model/").replace('"gpt2"', '"maker/model"')
-    test = test.replace('["model"]', '["added_tokens"][-2]["content"]').format(["</call>"])
+    in_config = test.replace("tokenizer.json", "tokenizer_config.json").replace("_it(", "_config(")
+    test = test.replace('["model"]', '["added_tokens"][0]["content"]').format(["</call>"])
+    table = '["added_tokens_decoder"]["2"]["content"]'
+    test += in_config.replace('["model"]', table).format(["<call>"])
     world = release(ORDER, **{"vllm/tool_parser.py": parser})
     tokenizer = {"model": {"vocab": {"a": 0}}, "added_tokens": []}
     write(world.model, {"tokenizer.json": json.dumps(tokenizer)})
+    write(world.model, {"tokenizer_config.json": '{"added_tokens_decoder": {}}'})
     world.commit("Test it", {"tests/test_tool_parser.py": test})
     assert run(world)[0].passed
