@@ -1,6 +1,6 @@
 """Measure the verdicts of upstream's and the series' own tests, on changes that we did not write.
 
-usage: PYTHONPATH=harness python tools/real_changes.py fixes|backports FOLDER [tuning|held-out]
+usage: PYTHONPATH=harness python tools/real_changes.py fixes|backports FOLDER [tuning|held-out|1,2,3]
 
 It makes a series in FOLDER with one patch for each entry of real_changes.toml. A fix that is undone
 should be caught, and a backport should not be. The servers' steps are left out, to save time.
@@ -64,8 +64,8 @@ def _show(report: Report) -> None:
         console.out(
             f"{step.name}: {step.status}, {step.summary}, in {console.duration(step.seconds)}"
         )
-        for case in step.cases:
-            if case in failures([case]) and not case.patch:
+        for case in failures(step.cases):
+            if not case.patch and not any(case in patch.tests for patch in report.patches):
                 console.out(f"  not traced to a patch: {case.id}")
 
 
@@ -80,7 +80,7 @@ def main(kind: str, folder: str, part: str = "") -> None:
     checkout = apply.apply(project, force=True).git
     changes = (_undone if kind == "fixes" else _backported)(recipe, checkout)
     for number, (subject, contents) in enumerate(changes, start=1):
-        if part in ("", "tuning" if number % 3 else "held-out"):
+        if not part or {"tuning" if number % 3 else "held-out", str(number)} & {*part.split(",")}:
             for path, content in contents.items():
                 files.write(checkout.path / path, content)
             checkout("commit", "-qam", subject)
