@@ -1,9 +1,10 @@
 """Measure the verdicts of upstream's and the series' own tests, on changes that we did not write.
 
-usage: PYTHONPATH=harness python tools/real_changes.py fixes|backports FOLDER [tuning|held-out|1,2,3]
+usage: PYTHONPATH=harness python tools/real_changes.py fixes|backports FOLDER [PART]
 
-It makes a series in FOLDER with one patch for each entry of real_changes.toml. A fix that is undone
-should be caught, and a backport should not be. The servers' steps are left out, to save time.
+It makes a series in FOLDER with one patch for each entry of real_changes.toml, or of its PART:
+`tuning`, `held-out`, or numbers such as 1,5. A fix that is undone should be caught, and a backport
+should not be. The servers' steps are left out, to save time.
 """
 
 import sys

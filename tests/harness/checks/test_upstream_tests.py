@@ -392,3 +392,26 @@ def test_a_parsers_test_gets_its_markers_as_tokens(release):
     write(world.model, {"tokenizer_config.json": '{"added_tokens_decoder": {}}'})
     world.commit("Test it", {"tests/test_tool_parser.py": test})
     assert run(world)[0].passed
+
+
+def test_a_new_test_that_a_stand_in_fails_as_it_does_old_ones_is_no_failure_and_no_pass(release):
+    tests = """import os
+from pathlib import Path
+def load(needs):
+    if not os.environ.get("HF_HUB_OFFLINE"):
+        raise ConnectionError
+    (config,) = Path(os.environ["HF_HUB_CACHE"]).glob("models--gpt2/*/*/config.json")  # "gpt2"
+    assert needs in config.read_text()
+def test_old():
+    load("vision")
+"""
+    world = release(ORDER, **{"tests/test_model.py": tests})
+
+    def with_test(body):
+        world.commit("Test", {"tests/test_model.py": f"{tests}def test_new():\n    {body}\n"})
+        report, _ = run(world)
+        return report.passed, failed(report)
+
+    assert with_test("load('')") == (True, [])
+    assert with_test("load('vision')") == (False, [])
+    assert with_test("assert load('')") == (False, [("test_new", 0)])

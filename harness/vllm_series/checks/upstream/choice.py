@@ -91,7 +91,7 @@ class _Suite:
         return {file for file in self.with_name(stem) if any(s in texts[file] for s in spellings)}
 
     def _importing_by_name(self, symbol: Symbol) -> set[str]:
-        """Return the files that import the symbol: from its module, or a package that passes it on."""
+        """Return the files that import the symbol, from its module or from a package above."""
         if not (name := symbol.owner or symbol.name):
             return set()
         folders = (f"{folder}/__init__.py" for folder in PurePosixPath(symbol.path).parents)
