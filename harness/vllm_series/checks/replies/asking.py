@@ -81,9 +81,14 @@ class ProbeClient:
         return reply
 
     def answers(self, questions: Sequence[ProbeRequest]) -> dict[str, Flat]:
-        found = process.in_parallel(self._answer, questions, self._at_once)
+        alone = [one for one in questions if probes.load().probes[one.probe].alone]
+        batch = [one for one in questions if one not in alone]
+        found = [
+            *process.in_parallel(self._answer, batch, self._at_once),
+            *map(self._answer, alone),
+        ]
         self.server.require_alive()
-        return {question.name: reply for question, reply in zip(questions, found, strict=True)}
+        return {one.name: reply for one, reply in zip([*batch, *alone], found, strict=True)}
 
     def controls(self, questions: Sequence[ProbeRequest]) -> dict[str, Flat]:
         """Ask each question without the fields that it tests. Many are then the same request."""

@@ -45,6 +45,8 @@ class ApiProbe(Strict, frozen=True):
     # Whether it is also sent as a stream, and whether the server should refuse it.
     stream: bool = False
     error: bool = False
+    # Whether it is kept out of the batch, since it would change the other replies.
+    alone: bool = False
 
 
 class Feature(Strict, frozen=True):
