@@ -131,6 +131,7 @@ def test_a_probe_that_kills_the_release_is_skipped_and_the_rest_are_compared(tmp
     details = {case.id: case.detail for case in step.cases}
     assert step.status == "passed"
     assert "own engine dies" in details["completions: error: a negative temperature"]
+    assert "requests in one batch" not in details
     world.plant('"finish_reason": "stop"', '"finish_reason": "length"', "Mistake")
     assert compare(world).status == "failed"
 

@@ -1,12 +1,13 @@
 """Starting the servers whose replies are compared."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vllm_series.build import gpu, models
 from vllm_series.build.runtime import Runtime
@@ -124,6 +125,19 @@ class ApiServers:
                         "the release's own engine keeps dying", client.server.log
                     )
 
+    def _surviving(
+        self, release: Runtime, features: list[str], asked: list[ProbeRequest] | None
+    ) -> Baseline:
+        """If a batch kills the engine, find the probes that do, and try a batch without those."""
+        with suppress(_EngineDiedError):
+            return self._baseline_with(release, features, asked)
+        singly = self._baseline_singly(release, features, asked)
+        if singly.fatal:
+            with suppress(_EngineDiedError):
+                found = self._baseline_with(release, features, singly.questions)
+                return replace(found, fatal=singly.fatal)
+        return singly
+
     def baseline(self, release: Runtime, asked: list[ProbeRequest] | None = None) -> Baseline:
         """Ask the release, with as many of the optional features as it survives.
 
@@ -132,21 +146,11 @@ class ApiServers:
         features = [name for name in self.features if name not in release.testing.lacks]
         if models.bytes_in_float32(self.model) > _SHARE_FOR_WEIGHTS * _memory_of(release):
             features = [name for name in features if name != _FLOAT32]
-        errors: list[server.ServerError] = []
-        deadly = []
-        for count in range(len(features), -1, -1):
-            try:
-                return self._baseline_with(release, features[:count], asked)
-            except server.ServerError as error:
-                errors.append(error)
-                if isinstance(error, _EngineDiedError):
-                    deadly.append(features[:count])
-        for some in deadly:
-            try:
-                return self._baseline_singly(release, some, asked)
-            except server.ServerError as error:
-                errors.append(error)
-        raise errors[-1]
+        while features:
+            with suppress(server.ServerError):
+                return self._surviving(release, features, asked)
+            features = features[:-1]
+        return self._surviving(release, features, asked)
 
     def ask(
         self, runtime: Runtime, baseline: Baseline, name: str, alone: Collection[str] = ()
