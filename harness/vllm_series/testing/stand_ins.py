@@ -4,6 +4,7 @@ A test is compared with itself on the release, so any model will do for one that
 nothing is downloaded. Every Hub id that the tests name gets the test model's files. Beyond that:
 
 - one that tests/models/registry.py names gets the default config of its architecture;
+- a multimodal one gets its processor's placeholders as tokens, and their ids in its config;
 - one that a parser's test names gets the markers that the parsers look for, as tokens.
 """
 
@@ -26,6 +27,7 @@ _MARKER = re.compile(r'"(<[^<>\s"{}\\()*+?]{2,40}>|\[/?[A-Z_]{3,30}\])"')
 _PLACEHOLDER = re.compile(r"(?<=\w)\{[\w.]+\}(?=>)")
 # One with bars is a marker wherever it is, as within a regular expression.
 _BARRED_MARKER = re.compile(r"<[|\uff5c][\w\u2581]{2,40}[|\uff5c]>")
+_MEDIA_TOKEN = re.compile(r'\b(image|video|audio)_token\b.*?"(<[^<>\s"]+>)"')
 _FILE = re.compile(r"\.[a-z]{2,5}$")
 _PARSERS = re.compile(r"pars(er|ing)|reasoning")
 
@@ -73,6 +75,26 @@ def _configs(tests: Sources, sites: Sequence[Path]) -> dict[str, dict[str, objec
         model.decode(): {"architectures": [name.decode()], "model_type": types[name.decode()]}
         for name, model in reversed(examples)
         if name.decode() in types
+    }
+
+
+def _media_tokens(model_type: object, sites: Sequence[Path]) -> dict[str, str]:
+    """Return the token that stands in a prompt for an image, a video or a sound, by its kind."""
+    path = f"transformers/models/{model_type}/processing_{model_type}.py"
+    text = "".join((site / path).read_text() for site in sites if (site / path).exists())
+    return dict(reversed(_MEDIA_TOKEN.findall(text)))
+
+
+def _media_ids(tokenizer: Path, media: Mapping[str, str]) -> dict[str, object]:
+    """Return the keys by which a config names those tokens. Architectures differ in spelling."""
+    if not (media and tokenizer.exists()):
+        return {}
+    ids = {one["content"]: one["id"] for one in json.loads(tokenizer.read_bytes())["added_tokens"]}
+    return {
+        f"{kind}_token_{spelling}": ids[token]
+        for kind, token in media.items()
+        if token in ids
+        for spelling in ("id", "index")
     }
 
 
@@ -126,6 +148,9 @@ def hub(
     configs: dict[str, dict[str, object]] = {name: {} for own in named.values() for name in own}
     configs |= _configs(tests, sites) | settings.stand_ins
     markers = _markers(tree)
+    media = {name: _media_tokens(one.get("model_type"), sites) for name, one in configs.items()}
+    # All the multimodal stand-ins share one tokenizer, since each copy takes megabytes.
+    placeholders = sorted({token for own in media.values() for token in own.values()})
     model = next(iter(real.values()))
 
     def make(folder: Path) -> None:
@@ -147,11 +172,12 @@ def hub(
         for name in configs.keys() - real.keys():
             is_for_parsers = name in parsed and name not in settings.vocabularies
             tokens = settings.vocabularies.get(name, 0)
-            more = markers if is_for_parsers else []
-            _add_model(
-                folder, name, copy(model, f"{tokens}-{len(more)}", tokens, more), configs[name]
-            )
+            more = [*(markers if is_for_parsers else ()), *(placeholders if media[name] else ())]
+            variant = files.digest(str(tokens), *more)
+            sources = copy(model, variant, tokens, list(dict.fromkeys(more)))
+            ids = _media_ids(folder / "files" / variant / "tokenizer.json", media[name])
+            _add_model(folder, name, sources, ids | configs[name])
 
     contents = (f.name + files.sha256(f) for one in real.values() for f in _small_files(one))
-    wanted = (sorted(configs.items()), sorted(parsed), markers, list(real), settings)
+    wanted = (sorted(configs.items()), sorted(parsed), markers, placeholders, list(real), settings)
     return cache.entry("stand-ins", files.digest(repr(wanted), *contents), make)

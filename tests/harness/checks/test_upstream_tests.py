@@ -18,6 +18,8 @@ from vllm_series.engine.report import findings
 from vllm_series.engine.report.results import failures
 from vllm_series.pins.project import Project
 from vllm_series.system.git import Git
+from vllm_series.testing import stand_ins
+from vllm_series.testing.sandbox import settings_of
 from vllm_series.testing.worker import Job, Worker
 from world import ROOT, commit, write
 
@@ -392,6 +394,29 @@ def test_a_parsers_test_gets_its_markers_as_tokens(release):
     write(world.model, {"tokenizer_config.json": '{"added_tokens_decoder": {}}'})
     world.commit("Test it", {"tests/test_tool_parser.py": test})
     assert run(world)[0].passed
+
+
+def test_a_multimodal_stand_in_has_the_placeholder_that_its_config_names(serving, tmp_path):
+    tree = Git.init(tmp_path / "tree")
+    registry = '{"Seeing": _HfExamplesInfo("maker/eye"), "Reading": _HfExamplesInfo("maker/text")}'
+    commit(tree.path, "Release", {"tests/models/registry.py": registry})
+    library = {
+        "auto/modeling_auto.py": '[("eye", "Seeing"), ("text", "Reading")]',
+        "eye/processing_eye.py": 'self.image_token = "<|picture|>"',
+    }
+    write(tmp_path / "site/transformers/models", library)
+    write(serving.model, {"tokenizer.json": '{"model": {"vocab": {"a": 0}}, "added_tokens": []}'})
+    real = {"maker/real": serving.model}
+    hub = stand_ins.hub(tree, [tmp_path / "site"], lambda: real, settings_of(serving.project))
+
+    def read(model, name):
+        (path,) = hub.glob(f"models--maker--{model}/snapshots/*/{name}")
+        return json.loads(path.read_text())
+
+    (token,) = read("eye", "tokenizer.json")["added_tokens"]
+    assert token["content"] == "<|picture|>"
+    assert read("eye", "config.json")["image_token_id"] == token["id"] == 1
+    assert read("text", "tokenizer.json")["added_tokens"] == []
 
 
 def test_a_new_test_that_a_stand_in_fails_as_it_does_old_ones_is_no_failure_and_no_pass(release):
