@@ -419,6 +419,15 @@ def test_a_multimodal_stand_in_has_the_placeholder_that_its_config_names(serving
     assert read("text", "tokenizer.json")["added_tokens"] == []
 
 
+def test_a_socket_that_a_test_leaves_open_does_not_hold_up_the_next(release):
+    waits = "import time\nclass Context:\n    def __del__(self):\n        time.sleep(600)\n"
+    test = "import time, zmq\ndef test_it():\n    time.sleep = waited.append\n    zmq.Context()\n"
+    test += "    assert not waited\nwaited = []\n"
+    world = release(ORDER, **{"zmq.py": waits})
+    world.commit("Test it", {"tests/test_sockets.py": test})
+    assert run(world)[0].passed
+
+
 def test_a_new_test_that_a_stand_in_fails_as_it_does_old_ones_is_no_failure_and_no_pass(release):
     tests = """import os
 from pathlib import Path

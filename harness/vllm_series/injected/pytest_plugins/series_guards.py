@@ -73,3 +73,7 @@ def keep_light() -> None:
     registry: Any = sys.modules.get("vllm.model_executor.models.registry")
     if registry:
         registry._run_in_subprocess = lambda function: function()
+    # Collecting a ZeroMQ context that a failed test left open waits for ever on its sockets.
+    zmq: Any = sys.modules.get("zmq")
+    if zmq:
+        zmq.Context.__del__ = lambda _: None
