@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 from vllm import vllm_flash_attn
+from vllm.utils import get_distributed_init_method, get_ip, get_open_port
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.sample.sampler import Sampler
 
@@ -66,6 +67,9 @@ class _Runner(GPUModelRunner):  # type: ignore[misc]
 
 class CpuExecutor(Executor):  # type: ignore[misc]
     def __init__(self, vllm_config: Any) -> None:
+        # As a real worker does, listen for the other ranks. A live test checks where.
+        address = get_distributed_init_method(get_ip(), get_open_port())
+        self.store, _, _ = next(torch.distributed.rendezvous(address, rank=0, world_size=1))
         self.runner = _Runner(vllm_config)
 
     def determine_num_available_blocks(self) -> tuple[int, int]:
