@@ -16,7 +16,7 @@ from vllm_series.live import MODEL_NAME
 TIMEOUT_SECONDS = 120
 APIS = ["chat", "completion"]
 # Making a client takes longer than most requests. This one keeps no connection to an old server.
-HTTP = httpx.Client(timeout=TIMEOUT_SECONDS, limits=httpx.Limits(max_keepalive_connections=0))
+HTTP = httpx.Client(timeout=TIMEOUT_SECONDS, headers={"Connection": "close"})
 
 
 def tokens(count):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from vllm_series.checks.accuracy import modes
 from vllm_series.checks.accuracy.modes import Mode
-from vllm_series.serving import prompts
+from vllm_series.serving import http_client, prompts
 from vllm_series.serving.prompts import Prompt
 from vllm_series.serving.server import Server
 from vllm_series.system import process
@@ -148,7 +148,7 @@ def ask(
     for request in requests:
         groups.setdefault(request.mode if NO_MIXED_SAMPLING in traits else None, []).append(request)
     replies: dict[str, Reply] = {}
-    with httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=False) as client:
+    with http_client.shared(_TIMEOUT_SECONDS) as client:
         send = partial(_ask, client, server, logprobs=NO_LOGPROBS not in traits)
         for group in groups.values():
             at_once = min(len(group), _AT_ONCE)

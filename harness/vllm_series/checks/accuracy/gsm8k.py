@@ -14,6 +14,7 @@ from vllm_series.build import environment
 from vllm_series.checks.accuracy import tasks
 from vllm_series.checks.accuracy.samples import Sample, Scores
 from vllm_series.pins.pin import Pin
+from vllm_series.serving import http_client
 from vllm_series.serving.server import Server
 from vllm_series.system import cache, files, process
 from vllm_series.system.errors import SeriesError
@@ -104,8 +105,7 @@ def score(server: Server, questions: Questions) -> Scores:
         is_right = found is not None and found == last_number(row["answer"])
         return Sample(is_right, found or "", prompt[-500:], float(is_right))
 
-    limits = httpx.Limits(max_connections=None)
-    with httpx.Client(timeout=_SECONDS_FOR_A_REPLY, trust_env=False, limits=limits) as client:
+    with http_client.shared(_SECONDS_FOR_A_REPLY) as client:
         rows = questions.rows["test"][: questions.limit]
         samples = process.in_parallel(answer, rows, questions.concurrency)
     accuracy = sum(sample.right for sample in samples) / len(samples)

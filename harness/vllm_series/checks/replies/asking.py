@@ -12,7 +12,7 @@ import httpx
 from vllm_series.checks.replies import probes, replies
 from vllm_series.checks.replies.probes import Json, ProbeRequest, Schema
 from vllm_series.checks.replies.replies import Flat
-from vllm_series.serving import sse
+from vllm_series.serving import http_client, sse
 from vllm_series.serving.server import Server, ServerError
 from vllm_series.system import process
 
@@ -38,10 +38,7 @@ class ProbeClient:
         self._at_once = at_once
         self._is_stuck = False
         self._controls: dict[str, Flat] = {}
-        limits = httpx.Limits(max_keepalive_connections=0)
-        self._http = httpx.Client(
-            base_url=server.url, timeout=_TIMEOUT_SECONDS, trust_env=False, limits=limits
-        )
+        self._http = http_client.shared(_TIMEOUT_SECONDS, server.url)
 
     def schema(self, *, pooling: bool) -> Schema:
         document = _parsed(self._http.get("/openapi.json").text)
