@@ -7,14 +7,29 @@ asks for no password. It can be handed a socket that is already bound, which is 
 from __future__ import annotations
 
 import errno
+import multiprocessing
 import socket
 from typing import Any
 
 _POSITIONAL = ("host_name", "port", "world_size", "is_master")
 
 
+class _InstallsWhenUnpickled:
+    """Carries the plugin into a spawned process, as not all of vLLM's processes load plugins."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _InstallsWhenUnpickled, (), True
+
+    def __setstate__(self, _: bool) -> None:
+        install()
+
+
 def install() -> None:
     from torch.distributed import TCPStore
+
+    # multiprocessing hands this dictionary down to every descendant.
+    inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    inherited[__name__] = _InstallsWhenUnpickled()
 
     plain_init = TCPStore.__init__
     if plain_init.__module__ == __name__:
